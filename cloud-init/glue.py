@@ -1,0 +1,22 @@
+#part-handler
+# Runs the hand-off that bootseal-agent left. Without one, the guard fails the boot.
+import os
+from typing import Any, Dict
+
+handler_version = 2
+frequency = "always"
+handoff: Dict[str, Any] = {}
+
+
+def list_types() -> Any:
+    return ["text/x-bootseal-" + __name__]
+
+
+def handle_part(cloud: Any, ctype: str, _name: Any, _data: Any, _freq: str) -> None:
+    path = cloud.paths.get_ipath() + "/bootseal/handoff.py"
+    if ctype == "__begin__" and os.path.exists(path):
+        with open(path, "rb") as source:
+            exec(compile(source.read(), path, "exec"), handoff)
+        handoff["begin"](cloud)
+    elif ctype == "__end__" and handoff:
+        handoff["end"](cloud)

@@ -1,0 +1,13 @@
+#cloud-config
+# Dropped once the payload is there. Otherwise: report an error, keep SSH, run nothing else.
+bootcmd:
+  - |
+    s=/var/lib/cloud/instance/bootseal
+    mkdir -p -m 700 $s
+    [ -e $s/accounts ] || cut -d: -f1 /etc/passwd >$s/accounts
+    [ -e $s/residue ] || rm -f $s/../sem/consume_data
+    why=$(cat /run/bootseal/cause 2>/dev/null) || why="bootseal-agent is not installed, or did not run"
+    echo "bootseal: bootstrap failed: $why" | tee /dev/console /dev/stderr | systemd-cat -t bootseal-agent -p err
+    exit 1
+cloud_config_modules: [set-passwords]
+cloud_final_modules: [keys-to-console, final-message]

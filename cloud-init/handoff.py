@@ -1,0 +1,256 @@
+"""Adds the fetched payload to the user data that cloud-init is walking, and keeps its residue.
+
+bootseal-agent writes this file into the instance directory, and the stub's glue calls `begin`
+and `end` from inside cloud-init. It ships with the agent, not the stub, because it depends on
+cloud-init's internals, and the agent is in the same image as cloud-init.
+"""
+
+import json
+import logging
+import os
+import sys
+from email.mime.multipart import MIMEMultipart
+from email.mime.text import MIMEText
+from typing import Any, Dict, List, Optional, Set
+
+RUN = "/run/bootseal/"
+
+# What cloud-init reads again on later boots. An allow-list, since a deny-list would leak every
+# key that it does not know. chef, zypper and reporting are read again too, but hold credentials.
+RESIDUE_KEYS = """
+    bootcmd hostname fqdn preserve_hostname prefer_fqdn_over_hostname create_hostname_file
+    manage_etc_hosts growpart resize_rootfs disable_ec2_metadata final_message migrate
+    mounts mount_default_fields swap disk_setup fs_setup device_aliases
+    output logcfg log_cfgs log_basic def_log_file syslog_fix_perms updates network
+    disable_network_activation manual_cache_clean vendor_data vendor_data2 unverified_modules
+    cloud_init_modules cloud_config_modules cloud_final_modules
+""".split()
+MODULE_LISTS = ("cloud_init_modules", "cloud_config_modules", "cloud_final_modules")
+
+
+class Walk:
+    """One pass of cloud-init over its user data, from `begin` to `end`."""
+
+    def __init__(self, cloud: Any) -> None:
+        self.instance: str = cloud.paths.get_ipath() + "/"
+        self.state = self.instance + "bootseal/"
+        self.parts: List[Any] = cloud.datasource.get_userdata().get_payload()
+        self.stub_parts = self.parts[:]
+        self.payload_parts: Optional[List[Any]] = None
+        self.make_record = logging.getLogRecordFactory()
+        self.warnings: List[str] = []
+
+    def withhold(self, *args: Any, **kwargs: Any) -> logging.LogRecord:
+        """Blanks a log record: parser errors quote the payload, and debug lines its URLs."""
+        record = self.make_record(*args, **kwargs)
+        where = "%s:%d" % (record.filename, record.lineno)
+        empty_part = "empty cloud config" in repr(record.args)
+        if record.levelno in (logging.WARNING, logging.ERROR) and not empty_part:
+            self.warnings.append(where)
+        record.msg = "bootseal withheld a message of %s, which may quote the payload" % where
+        record.args, record.exc_info = (), None
+        return record
+
+    def replace_guard(self, new: List[Any]) -> None:
+        self.parts[:] = [
+            part
+            for old in self.stub_parts
+            for part in (new if old.get_filename() == "bootseal-guard" else [old])
+        ]
+
+
+walk: Optional[Walk] = None
+
+
+def begin(cloud: Any) -> None:
+    global walk
+    # With two stubs in one user data, only the first glue may act.
+    if getattr(logging.getLogRecordFactory(), "__name__", "") == "withhold":
+        return
+    walk = Walk(cloud)
+    retired = os.path.exists(walk.state + "retired")
+    source = walk.state + "residue" if retired else RUN + "payload"
+    if os.path.exists(source):
+        logging.setLogRecordFactory(walk.withhold)
+        try:
+            parts = cloud.datasource.ud_proc.process(read(source)).get_payload()
+        except Exception as error:
+            blame("cloud-init cannot read the payload, or a URL that it includes", error)
+        else:
+            walk.replace_guard(parts)
+            walk.payload_parts = None if retired else parts
+    if not retired and os.path.exists(walk.state + "keep-host-keys"):
+        walk.parts.append(cloud_config("bootseal-host-keys", "ssh_deletekeys: false\n"))
+
+
+def end(cloud: Any) -> None:
+    if walk is None:
+        return
+    try:
+        config = load_config(walk.instance + "cloud-config.txt")
+        if walk.payload_parts is not None:
+            take(cloud, walk, walk.payload_parts, config)
+        rearm_runcmd(walk.instance, {**cloud.cfg, **config})
+    except Exception as error:
+        blame("cannot record that cloud-init took the payload", error)
+    finally:
+        # Or the payload would be pickled into obj.pkl.
+        walk.parts[:] = walk.stub_parts
+        logging.setLogRecordFactory(walk.make_record)
+
+
+def take(cloud: Any, walk: Walk, parts: List[Any], config: Dict[str, Any]) -> None:
+    """Writes the residue, and then the receipt that tells the agent so."""
+    from cloudinit import safeyaml
+
+    system = cloud.cfg
+    always = always_modules({**system, **config})
+    if withhold_bad_commands(config):
+        merged = os.path.realpath(walk.instance + "cloud-config.txt")
+        write(merged, "#cloud-config\n" + safeyaml.dumps(config))
+
+    keys = keys_of(always).union(RESIDUE_KEYS)
+    kept = safeyaml.dumps({key: value for key, value in config.items() if key in keys})
+    residue = MIMEMultipart()
+    for part in lasting_parts(walk.instance, parts, always):
+        residue.attach(part)
+    residue.attach(cloud_config("bootseal-residue", kept))
+    write(walk.state + "residue.yaml", "#cloud-config\n" + kept)
+    write(walk.state + "residue", str(residue))
+    remove(walk.state + "baseline")
+
+    unwanted: Set[str] = set()
+    if os.path.exists(walk.state + "accounts"):
+        before = set(read(walk.state + "accounts").decode().split())
+        unwanted = accounts(cloud, system) - accounts(cloud, {**system, **config}) - before
+    receipt = {"warnings": walk.warnings, "unwanted_accounts": sorted(unwanted)}
+    write(walk.state + "receipt", json.dumps(receipt))
+    write(RUN + "taken", "")
+
+
+def lasting_parts(instance: str, parts: List[Any], always: Set[str]) -> List[Any]:
+    """The parts that cloud-init runs on every boot."""
+    types = {"text/cloud-boothook", "text/part-handler"}
+    for name, handler in list(sys.modules.items()):
+        if name.startswith("part-handler-") and getattr(handler, "frequency", "") == "always":
+            types.update(handler.list_types())
+    folders = ["boothooks"]
+    if "scripts_user" in always:
+        types.add("text/x-shellscript")
+        folders.append("scripts")
+
+    def lasts(part: Any) -> bool:
+        if part.get_content_type() != "text/jinja2":
+            return part.get_content_type() in types
+        # What a template renders to shows only in where cloud-init has put it.
+        from cloudinit import util
+
+        name = util.clean_filename(part.get_filename())
+        return any(os.path.exists(instance + folder + "/" + name) for folder in folders)
+
+    return [portable(part) for part in parts if lasts(part)]
+
+
+def portable(part: Any) -> Any:
+    """A copy in base64, since cloud-init garbles other MIME parts that are not ASCII."""
+    from email import encoders
+    from email.mime.base import MIMEBase
+
+    copy = MIMEBase(part.get_content_maintype(), part.get_content_subtype())
+    copy.set_payload(part.get_payload(decode=True))
+    encoders.encode_base64(copy)
+    copy.add_header("Content-Disposition", "attachment", filename=part.get_filename())
+    return copy
+
+
+def always_modules(config: Dict[str, Any]) -> Set[str]:
+    """The modules that a module list sets to run on every boot."""
+    entries = [entry for key in MODULE_LISTS for entry in config.get(key) or []]
+    pairs = [(e.get("name"), e.get("frequency")) for e in entries if isinstance(e, dict)]
+    pairs += [(e[0], e[1]) for e in entries if isinstance(e, list) and len(e) > 1]
+    names = {str(name).replace("-", "_") for name, frequency in pairs if frequency == "always"}
+    return {name[3:] if name.startswith("cc_") else name for name in names}
+
+
+def keys_of(modules: Set[str]) -> Set[str]:
+    if not modules:
+        return set()
+    from cloudinit.config.schema import get_schema
+
+    definitions = get_schema()["$defs"]
+    keys = {"runcmd"} if "scripts_user" in modules else set()
+    for module in modules:
+        keys.update(definitions.get("cc_" + module, {}).get("properties", [module]))
+    return keys
+
+
+def rearm_runcmd(instance: str, config: Dict[str, Any]) -> None:
+    """Has runcmd's script written again, if it is still to run and went with the memory."""
+    due = "scripts_user" in always_modules(config) or not os.path.exists(
+        instance + "sem/config_scripts_user"
+    )
+    if due and not os.path.exists(instance + "scripts/runcmd"):
+        remove(instance + "sem/config_runcmd")
+
+
+def withhold_bad_commands(config: Dict[str, Any]) -> bool:
+    """Replaces a command list that cloud-init would refuse, and quote whole in its logs.
+
+    The replacement is refused in the same way. Sealing catches this, except behind jinja
+    statements and includes.
+    """
+    found = False
+    for key in ("bootcmd", "runcmd"):
+        commands = config.get(key, [])
+        if not isinstance(commands, list):
+            commands = [{}]
+        for number, command in enumerate(commands, 1):
+            if command is not None and not isinstance(command, (str, list)):
+                config[key] = [{"bootseal": "item %d is not a command; text withheld" % number}]
+                found = True
+                break
+    return found
+
+
+def accounts(cloud: Any, config: Dict[str, Any]) -> Set[str]:
+    from cloudinit.distros import ug_util
+
+    return set(ug_util.normalize_users_groups(config, cloud.distro)[0])
+
+
+def load_config(path: str) -> Dict[str, Any]:
+    import yaml
+
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    return yaml.load(read(path), loader) or {}
+
+
+def cloud_config(filename: str, text: str) -> Any:
+    part = MIMEText("#cloud-config\n" + text, "cloud-config", "utf-8")
+    part.add_header("Content-Disposition", "attachment", filename=filename)
+    return part
+
+
+def blame(what: str, error: Exception) -> None:
+    """Leaves the cause for the guard and the agent. An exception's text may quote the payload."""
+    detail = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else None
+    write(RUN + "cause", "%s (%s)" % (what, detail or type(error).__name__))
+
+
+def read(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
+
+
+def remove(path: str) -> None:
+    if os.path.exists(path):
+        os.unlink(path)
+
+
+def write(path: str, text: str) -> None:
+    os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+    with open(path + ".new", "wb", opener=lambda p, flags: os.open(p, flags, 0o600)) as file:
+        file.write(text.encode())
+        file.flush()
+        os.fsync(file.fileno())
+    os.rename(path + ".new", path)

@@ -1,0 +1,115 @@
+//! The instance metadata service.
+//!
+//! The SDK's own credential is not used: its address is fixed, it obeys `HTTP_PROXY`, stray
+//! variables change its mode, and it has retries of its own that never cover a late identity.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use azure_core::credentials::{AccessToken, Secret, TokenCredential, TokenRequestOptions};
+use azure_core::http::{HttpClient, Method, Request};
+use azure_core::time::OffsetDateTime;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use url::Url;
+
+use super::fault::{Fault, Kind, Service};
+use super::retry::attempt_timeout;
+use super::wire::{exchange, successful};
+use crate::ticket::Identity;
+
+pub const NAME: &str = "the metadata service";
+const MAX_ANSWER: usize = 256 * 1024;
+
+#[derive(Clone, Debug)]
+pub struct Metadata {
+    wire: Arc<dyn HttpClient>,
+    endpoint: Url,
+}
+
+impl Metadata {
+    pub(super) fn new(wire: Arc<dyn HttpClient>, endpoint: Url) -> Self {
+        Self { wire, endpoint }
+    }
+
+    /// `None` takes the machine's default identity, which only the operator's side may do.
+    pub fn credential(&self, identity: Option<Identity>) -> Arc<dyn TokenCredential> {
+        Arc::new(ManagedIdentity { metadata: self.clone(), identity })
+    }
+
+    /// Why this machine may boot from the same custom data again, if it may.
+    #[cfg(feature = "node")]
+    pub async fn boots_again(
+        &self,
+        budget: &super::retry::Budget,
+    ) -> Result<Option<&'static str>, super::Error> {
+        let mut tries = budget.tries(super::retry::Call::Read, super::error::Target::Metadata);
+        let compute: serde_json::Value = loop {
+            let query = [("api-version", "2021-02-01")];
+            match self.get::<serde_json::Value>("instance/compute", &query).await {
+                Ok(compute) if compute.get("vmScaleSetName").is_some() => break compute,
+                Ok(_) => tries.after(Fault::new(Kind::Garbled, "no vmScaleSetName")).await?,
+                Err(fault) => tries.after(fault).await?,
+            }
+        };
+        let is_set = |pointer| compute.pointer(pointer).is_some_and(|value| value != "");
+        Ok(if is_set("/vmScaleSetName") {
+            Some("the machine is in a scale set")
+        } else if is_set("/storageProfile/osDisk/diffDiskSettings/option") {
+            Some("the machine has an ephemeral OS disk")
+        } else {
+            None
+        })
+    }
+
+    async fn get<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        query: &[(&str, &str)],
+    ) -> Result<T, Fault> {
+        let mut url = self.endpoint.clone();
+        url.set_path(&format!("{}/metadata/{path}", self.endpoint.path().trim_end_matches('/')));
+        url.query_pairs_mut().extend_pairs(query);
+        let mut request = Request::new(url, Method::Get);
+        request.insert_header("metadata", "true");
+        let answer = exchange(&*self.wire, &request, attempt_timeout(0), MAX_ANSWER).await;
+        answer
+            .and_then(|response| successful(Service::Metadata, response))
+            .and_then(|ok| ok.body().json().map_err(|_| Fault::new(Kind::Garbled, "not its JSON")))
+            .map_err(|fault| Fault { source_name: Some(NAME), ..fault })
+    }
+}
+
+#[derive(Debug)]
+struct ManagedIdentity {
+    metadata: Metadata,
+    identity: Option<Identity>,
+}
+
+#[derive(Deserialize)]
+struct Token {
+    access_token: Secret,
+    /// The time that is left. `expires_on` would depend on a clock that may not be set yet.
+    expires_in: String,
+}
+
+#[async_trait::async_trait]
+impl TokenCredential for ManagedIdentity {
+    async fn get_token(
+        &self,
+        scopes: &[&str],
+        _: Option<TokenRequestOptions<'_>>,
+    ) -> azure_core::Result<AccessToken> {
+        let resource = scopes.first().map_or("", |scope| scope.trim_end_matches("/.default"));
+        let id = self.identity.as_ref().map(Identity::to_string);
+        let parameter = match self.identity {
+            Some(Identity::ResourceId(_)) => "msi_res_id",
+            _ => "client_id",
+        };
+        let mut query = vec![("api-version", "2018-02-01"), ("resource", resource)];
+        query.extend(id.as_deref().map(|id| (parameter, id)));
+        let token: Token = self.metadata.get("identity/oauth2/token", &query).await?;
+        let left = Duration::from_secs(token.expires_in.parse::<u32>().unwrap_or(0).into());
+        Ok(AccessToken::new(token.access_token, OffsetDateTime::now_utc() + left))
+    }
+}

@@ -1,0 +1,89 @@
+//! What the programs have in common: settings as flags, output, and how they end.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use bootseal::settings::{Key, Settings, Side};
+use bootseal::{Exit, Explain};
+use clap::{Arg, ArgMatches, Command};
+
+/// An error on its way to the user.
+pub struct Failure {
+    pub message: String,
+    pub hint: Option<String>,
+    pub exit: u8,
+}
+
+impl Failure {
+    pub fn new(exit: Exit, message: impl Display, hint: &str) -> Self {
+        Self { message: message.to_string(), hint: Some(hint.into()), exit: exit as u8 }
+    }
+}
+
+impl<E: Explain> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self { message: error.to_string(), hint: error.hint(), exit: error.exit() as u8 }
+    }
+}
+
+/// The exit code of a command that came to its end.
+pub type Outcome = Result<u8, Failure>;
+
+/// Gives every subcommand a flag for each setting.
+pub fn with_settings(command: Command, side: Side) -> Command {
+    let flags = Key::all(side).map(|key| {
+        let help = format!("{} [env: {}]", key.help, key.variable());
+        Arg::new(key.name()).long(key.name()).value_name(key.value_name).help(help)
+    });
+    let verbose = Arg::new("verbose").short('v').long("verbose").action(clap::ArgAction::SetTrue);
+    let flags = flags.chain([verbose.help("Log each request; never a key, a token or a payload")]);
+    command.args(flags.map(|flag| flag.global(true).help_heading("Settings")))
+}
+
+pub fn flags(matches: &ArgMatches, side: Side) -> Result<Settings, Failure> {
+    let lookup = |key: &Key| matches.get_one::<String>(&key.name()).cloned();
+    Settings::collect(side, lookup, |key| format!("--{}", key.name()))
+        .map_err(|error| Failure { exit: Exit::Usage as u8, ..error.into() })
+}
+
+/// Writes to standard output. Unlike `print!`, it reports a closed pipe instead of panicking.
+pub fn print(bytes: impl AsRef<[u8]>) -> Result<(), bootseal::files::Error> {
+    let mut out = io::stdout().lock();
+    let written = out.write_all(bytes.as_ref()).and_then(|()| out.flush());
+    written.map_err(bootseal::files::failed("write to", "standard output".as_ref()))
+}
+
+/// Prints a result as one line of JSON, or as text.
+pub fn report(
+    json: bool,
+    value: &impl serde::Serialize,
+    text: impl Display,
+) -> Result<(), Failure> {
+    Ok(print(if json { format!("{}\n", serde_json::json!(value)) } else { text.to_string() })?)
+}
+
+/// Runs a command on this thread, and turns its outcome into the exit code.
+pub fn finish(command: impl Future<Output = Outcome>) -> ExitCode {
+    // A core dump would hold keys and payloads. Unlike a limit, this also stops a dump to a pipe.
+    #[cfg(target_os = "linux")]
+    let _ = nix::sys::prctl::set_dumpable(false);
+
+    let outcome = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+        Ok(runtime) => {
+            let outcome = runtime.block_on(command);
+            // A name look-up that is still hanging must not hold up the exit.
+            runtime.shutdown_background();
+            outcome
+        }
+        Err(error) => {
+            Err(Failure::new(Exit::System, format!("cannot start: {error}"), "check `ulimit -n`"))
+        }
+    };
+    ExitCode::from(outcome.unwrap_or_else(|Failure { message, hint, exit }| {
+        tracing::error!(hint, exit, "{message}");
+        exit
+    }))
+}
+
+pub mod log;

@@ -1,0 +1,109 @@
+//! Why the agent could not go on.
+
+use crate::azure::{self, ReadError};
+use crate::text::printable;
+use crate::{Exit, Explain, files, settings, stub, ticket};
+
+/// Why the agent could not go on. No variant holds a key, a token or a byte of a payload.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The envelope could not be fetched, or is not what the ticket says.
+    #[error(transparent)]
+    Read(#[from] ReadError),
+    /// A file does not give a ticket.
+    #[error("{}: {source}", printable(.origin))]
+    Ticket {
+        /// The file.
+        origin: String,
+        /// What is wrong with it.
+        source: ticket::Error,
+    },
+    /// A ticket does not fit in a stub.
+    #[error(transparent)]
+    Stub(#[from] stub::TooLarge),
+    /// A setting cannot be used.
+    #[error(transparent)]
+    Settings(#[from] settings::Error),
+    /// A file could not be read or written.
+    #[error(transparent)]
+    File(#[from] files::Error),
+    /// A program of the system failed.
+    #[error("`{program}` failed: {}", printable(.why))]
+    Program {
+        /// Its name.
+        program: &'static str,
+        /// What it said.
+        why: String,
+    },
+    /// The state file is not one that this agent can read.
+    #[error("the agent's state file is damaged, or a newer agent wrote it")]
+    State,
+    /// cloud-init did not run on this boot.
+    #[error("cloud-init is disabled, or found no datasource, so nothing can apply the payload")]
+    NoCloudInit,
+    /// cloud-init has not come to its end.
+    #[error("cloud-init has not finished its last stage")]
+    Unfinished,
+    /// cloud-init ran with the payload at hand, and did not take it.
+    #[error("cloud-init did not take the payload: {}", printable(.0))]
+    NotTaken(String),
+    /// Restarting cloud-init would apply something else for a second time.
+    #[error("the machine has {0} but no stub, and restarting cloud-init would run it twice")]
+    WouldRunTwice(&'static str),
+    /// Another payload than the given ticket's was applied.
+    #[error("this machine has already applied another ticket's payload")]
+    AlreadyApplied,
+    /// Other machines need a shared seal.
+    #[error("the ticket is shared, and other machines need its secrets")]
+    Shared,
+    /// The work is done but for the deletion.
+    #[error("the payload is in place, but its secrets are not deleted: {0}")]
+    NotDeleted(azure::Error),
+}
+
+impl From<azure::Error> for Error {
+    fn from(error: azure::Error) -> Self {
+        Self::Read(error.into())
+    }
+}
+
+impl Explain for Error {
+    fn exit(&self) -> Exit {
+        match self {
+            Self::Read(error) => error.exit(),
+            Self::NotDeleted(error) => error.exit(),
+            Self::Ticket { .. } | Self::Stub(_) | Self::State | Self::NotTaken(_) => Exit::BadData,
+            Self::File(_) | Self::Program { .. } => Exit::System,
+            Self::Unfinished => Exit::TryAgain,
+            Self::Shared => Exit::Usage,
+            Self::Settings(_)
+            | Self::NoCloudInit
+            | Self::WouldRunTwice(_)
+            | Self::AlreadyApplied => Exit::Setup,
+        }
+    }
+
+    fn hint(&self) -> Option<String> {
+        Some(String::from(match self {
+            Self::Read(error) => return error.hint(),
+            Self::Ticket { source, .. } => return source.hint(),
+            Self::Stub(error) => return error.hint(),
+            Self::Settings(error) => return error.hint(),
+            Self::File(error) => return error.hint(),
+            Self::Program { .. } => "the agent needs systemd, and must run as root",
+            Self::State => "install the agent's version that booted this machine, or a later one",
+            Self::NoCloudInit => {
+                "enable cloud-init and reboot; `bootseal-agent fetch` works without it"
+            }
+            Self::Unfinished => {
+                "see `cloud-init status --long`; the next boot fetches the payload again"
+            }
+            Self::NotTaken(_) => "the secrets are kept; `bootseal-agent run` tries again",
+            Self::WouldRunTwice(_) => "put that data in the payload, and give the machine the stub",
+            Self::AlreadyApplied => "cloud-init applies user data once; make a new machine",
+            Self::Shared => "leave out --delete; `bootseal revoke` ends a shared stub",
+            Self::NotDeleted(_) => "delete them with `bootseal revoke`, or run this again",
+        }))
+    }
+}

@@ -1,0 +1,83 @@
+//! Why an operation of the library failed.
+
+use crate::azure::{self, ReadError};
+use crate::text::Invalid;
+use crate::{Exit, Explain, envelope, stub};
+
+/// Why an operation failed. No variant holds a key, a token or a byte of a payload.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A call to Azure failed for good, or until the deadline.
+    #[error(transparent)]
+    Azure(#[from] azure::Error),
+    /// The payload is too large, or what the vault holds is not what the ticket says.
+    #[error(transparent)]
+    Envelope(#[from] envelope::Error),
+    /// The stub would not fit in custom data.
+    #[error(transparent)]
+    Stub(#[from] stub::TooLarge),
+    /// An argument cannot be used.
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+    /// Only a shared stub's payload can be replaced.
+    #[error("this stub is for one machine, and pins its payload")]
+    NotShared,
+    /// The seal was revoked while it was being updated.
+    #[error("the stub was revoked during the update")]
+    Revoked,
+    /// The upload took so long that a sweep could soon take its chunks for garbage.
+    #[error("the upload took over 20 minutes, and was abandoned")]
+    Abandoned,
+    /// The name belongs to a secret that this bootseal did not write.
+    #[error("the secret is not a seal of a format that this bootseal knows")]
+    NotOurs,
+    /// Provisioning found something that it will not change.
+    #[error("{problem}")]
+    Provision {
+        /// What it found.
+        problem: String,
+        /// What to do about it.
+        remedy: String,
+    },
+}
+
+impl From<ReadError> for Error {
+    fn from(error: ReadError) -> Self {
+        match error {
+            ReadError::Azure(error) => error.into(),
+            ReadError::Envelope(error) => error.into(),
+        }
+    }
+}
+
+impl Explain for Error {
+    fn exit(&self) -> Exit {
+        match self {
+            Self::Azure(error) => error.exit(),
+            Self::Invalid(_) => Exit::Usage,
+            Self::Envelope(_) | Self::Stub(_) | Self::NotShared | Self::NotOurs => Exit::BadData,
+            Self::Revoked => Exit::Gone,
+            Self::Abandoned => Exit::TryAgain,
+            Self::Provision { .. } => Exit::Setup,
+        }
+    }
+
+    fn hint(&self) -> Option<String> {
+        match self {
+            Self::Azure(error) => error.hint(),
+            Self::Envelope(error) => error.hint(),
+            Self::Stub(error) => error.hint(),
+            Self::Invalid(_) => None,
+            Self::NotShared => {
+                Some("seal the new payload; --shared makes a stub that can be updated".into())
+            }
+            Self::Revoked => Some("seal the payload again for a new stub".into()),
+            Self::Abandoned => Some("try again; `bootseal sweep` removes what was uploaded".into()),
+            Self::NotOurs => {
+                Some("nothing was deleted; check the name, or upgrade bootseal".into())
+            }
+            Self::Provision { remedy, .. } => Some(remedy.clone()),
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! The two node roles, and who gets which role on the vault.
+
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use super::{Error, Run, Verb, text};
+use crate::azure::Kind;
+use crate::azure::arm::Principal;
+use crate::ticket::Identity;
+
+const SECRETS_OFFICER: Uuid = uuid::uuid!("b86a8fe4-44ce-4948-aee5-eccb2c155cd7");
+const AUTHORIZATION: &str = "providers/Microsoft.Authorization";
+
+/// No built-in role fits a node: Secrets User can list, and Secrets Officer can write.
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Node,
+    Reader,
+    Writer,
+}
+
+const CUSTOM: [(Role, &[&str]); 2] = [
+    (Role::Node, &["getSecret/action", "delete", "purge/action"]),
+    (Role::Reader, &["getSecret/action"]),
+];
+
+impl Role {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Node => "node",
+            Self::Reader => "reader",
+            Self::Writer => "writer",
+        }
+    }
+}
+
+pub(super) struct Grant {
+    role: Role,
+    principal: Uuid,
+    /// With this, ARM does not refuse an identity that is too new to be replicated.
+    kind: Option<&'static str>,
+    holder: String,
+}
+
+/// The same inputs give the same name, which makes a PUT idempotent and shows what is ours.
+fn guid(parts: &[&str]) -> Uuid {
+    Uuid::new_v5(
+        &Uuid::NAMESPACE_URL,
+        format!("bootseal {}", parts.join(" ")).to_lowercase().as_bytes(),
+    )
+}
+
+/// The role's GUID and the principal.
+fn meaning(assignment: &Value) -> [&str; 2] {
+    let role = text(assignment, "/properties/roleDefinitionId").rsplit('/').next();
+    [role.unwrap_or_default(), text(assignment, "/properties/principalId")]
+}
+
+impl Run<'_> {
+    pub(super) async fn grants(&self, caller: &Principal) -> Result<Vec<Grant>, Error> {
+        let kind = Some(if caller.scopes.is_some() { "User" } else { "ServicePrincipal" });
+        let holder = "this login".into();
+        let mut grants =
+            vec![Grant { role: Role::Writer, principal: caller.object_id, kind, holder }];
+        for &principal in &self.wanted.writers {
+            grants.push(Grant {
+                role: Role::Writer,
+                principal,
+                kind: None,
+                holder: principal.to_string(),
+            });
+        }
+        for (role, identities) in
+            [(Role::Node, &self.wanted.nodes), (Role::Reader, &self.wanted.readers)]
+        {
+            for identity in identities {
+                let found = self.identity(identity).await?;
+                let principal = text(&found, "/properties/principalId").parse().unwrap_or_default();
+                let holder = format!("identity {}", crate::text::printable(text(&found, "/name")));
+                grants.push(Grant { role, principal, kind: Some("ServicePrincipal"), holder });
+            }
+        }
+        Ok(grants)
+    }
+
+    async fn identity(&self, identity: &Identity) -> Result<Value, Error> {
+        let id = identity.to_string();
+        if matches!(identity, Identity::ResourceId(_)) {
+            return Ok(self.arm.get(&id, &self.budget).await?);
+        }
+        let all = format!(
+            "/subscriptions/{}/providers/Microsoft.ManagedIdentity/userAssignedIdentities",
+            self.wanted.subscription
+        );
+        let all = self.arm.list(&all, &self.budget).await?;
+        let by = |key| {
+            all.iter().find(|known| text(&known["properties"], key).eq_ignore_ascii_case(&id))
+        };
+        match (by("/clientId"), by("/principalId")) {
+            (Some(found), _) => Ok(found.clone()),
+            (None, Some(found)) => Err(Error::Provision {
+                problem: format!(
+                    "{id} is an identity's principal ID, and a machine logs in by client ID"
+                ),
+                remedy: format!(
+                    "use {}",
+                    crate::text::printable(text(found, "/properties/clientId"))
+                ),
+            }),
+            (None, None) => Err(Error::Provision {
+                problem: format!(
+                    "no user-assigned identity in the subscription has the client ID {id}"
+                ),
+                remedy: "see `az identity list -o table`, or give the identity's resource ID"
+                    .into(),
+            }),
+        }
+    }
+
+    fn role_guid(&self, role: Role) -> Uuid {
+        match role {
+            Role::Writer => SECRETS_OFFICER,
+            custom => guid(&[&self.wanted.vault_id(), custom.name()]),
+        }
+    }
+
+    fn role_id(&self, role: Role) -> String {
+        format!(
+            "{}/{AUTHORIZATION}/roleDefinitions/{}",
+            self.wanted.group_id(),
+            self.role_guid(role)
+        )
+    }
+
+    /// A role's name must be unique in the tenant, and a vault's name is.
+    fn role_name(&self, role: Role) -> String {
+        format!("bootseal {} ({})", role.name(), self.wanted.vault.to_ascii_lowercase())
+    }
+
+    /// Those made on the vault itself, not inherited.
+    async fn assignments(&self, vault_exists: bool) -> Result<Vec<Value>, Error> {
+        if !vault_exists {
+            return Ok(Vec::new());
+        }
+        let vault = self.wanted.vault_id();
+        let mut all = self
+            .arm
+            .list(&format!("{vault}/{AUTHORIZATION}/roleAssignments"), &self.budget)
+            .await?;
+        all.retain(|assignment| text(assignment, "/properties/scope").eq_ignore_ascii_case(&vault));
+        Ok(all)
+    }
+
+    pub(super) async fn ensure_roles(
+        &mut self,
+        grants: &[Grant],
+        vault_exists: bool,
+    ) -> Result<(), Error> {
+        for (role, actions) in CUSTOM {
+            let (id, name) = (self.role_id(role), self.role_name(role));
+            let exists = self.arm.find(&id, &self.budget).await?.is_some();
+            if self
+                .change(if exists { Verb::Keep } else { Verb::Create }, format!("role \"{name}\""))
+            {
+                let actions =
+                    actions.iter().map(|a| format!("Microsoft.KeyVault/vaults/secrets/{a}"));
+                let definition = json!({"properties": {
+                    "roleName": name,
+                    "description": "Lets a machine fetch its sealed bootstrap data",
+                    "assignableScopes": [self.wanted.group_id()],
+                    "permissions": [{"actions": [], "dataActions": actions.collect::<Vec<_>>()}],
+                }});
+                self.arm.put(&id, &definition, &self.budget).await?;
+            }
+        }
+
+        let (vault, present) = (self.wanted.vault_id(), self.assignments(vault_exists).await?);
+        for grant in grants {
+            let (role, principal) =
+                (self.role_guid(grant.role).to_string(), grant.principal.to_string());
+            let exists =
+                present.iter().any(|assignment| meaning(assignment) == [&role, &principal]);
+            let what = format!("{} role for {}", grant.role.name(), grant.holder);
+            if !self.change(if exists { Verb::Keep } else { Verb::Create }, what) {
+                continue;
+            }
+            let mut assignment = json!({"properties": {
+                "roleDefinitionId":
+                    format!("/subscriptions/{}/{AUTHORIZATION}/roleDefinitions/{role}", self.wanted.subscription),
+                "principalId": principal,
+            }});
+            if let Some(kind) = grant.kind {
+                assignment["properties"]["principalType"] = kind.into();
+            }
+            let id = format!(
+                "{vault}/{AUTHORIZATION}/roleAssignments/{}",
+                guid(&[&vault, &role, &principal])
+            );
+            match self.arm.put(&id, &assignment, &self.budget).await {
+                Err(error) if error.kind() != Kind::Exists => return Err(error.into()),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn remove_roles(&mut self, vault_exists: bool) -> Result<(), Error> {
+        let vault = self.wanted.vault_id();
+        for assignment in self.assignments(vault_exists).await? {
+            let [role, principal] = meaning(&assignment);
+            let ours = text(&assignment, "/name") == guid(&[&vault, role, principal]).to_string();
+            if ours
+                && self.change(Verb::Delete, format!("role assignment of principal {principal}"))
+            {
+                self.arm.delete(text(&assignment, "/id"), &self.budget).await?;
+            }
+        }
+        for (role, _) in CUSTOM {
+            let (id, what) = (self.role_id(role), format!("role \"{}\"", self.role_name(role)));
+            if self.arm.find(&id, &self.budget).await?.is_none()
+                || !self.change(Verb::Delete, what.clone())
+            {
+                continue;
+            }
+            match self.arm.delete(&id, &self.budget).await {
+                Err(error) if error.kind() == Kind::Exists => {
+                    self.changes.pop();
+                    self.change(Verb::Keep, format!("{what}, which is still assigned"));
+                }
+                outcome => outcome?,
+            }
+        }
+        Ok(())
+    }
+}

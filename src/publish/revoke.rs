@@ -1,0 +1,86 @@
+//! Deleting one seal.
+
+use std::time::{Duration, SystemTime};
+
+use futures::TryStreamExt;
+
+use super::tags::Marked;
+use super::{Error, Publisher};
+use crate::azure::retry::{Budget, Call};
+use crate::azure::{Kind, Removal};
+use crate::envelope::{Head, Mode, Name, Pin};
+
+/// What is under a head's name.
+#[derive(Clone, Copy)]
+pub(super) enum Found {
+    /// Only the vault's own 404 means this.
+    Nothing,
+    Head {
+        mode: Mode,
+        pin: Pin,
+        written: Option<SystemTime>,
+    },
+    /// It is damaged or disabled.
+    Unreadable,
+    /// It is not marked as a head of this format version.
+    Foreign,
+}
+
+impl Publisher {
+    /// Deletes and purges a seal, with all its generations, so that its stub opens nothing.
+    ///
+    /// It succeeds if the seal is already gone, and finishes a revoke that was interrupted.
+    /// Whoever has the name may revoke, whatever the owner.
+    pub async fn revoke(&self, name: &Name) -> Result<Removal, Error> {
+        let budget = self.budget().per_request();
+        let mut names = vec![name.to_string()];
+        match self.head(name, &budget).await? {
+            Found::Foreign => return Err(Error::NotOurs),
+            Found::Head { mode: Mode::OneMachine, pin, .. } => names = pin.secrets(name),
+            // Only a listing shows old generations, or the chunks of a head that is gone.
+            Found::Head { .. } | Found::Unreadable | Found::Nothing => {
+                for pages in
+                    [self.vault.pages(budget.clone()), self.vault.deleted_pages(budget.clone())]
+                {
+                    let mut pages = self.marked(pages);
+                    while let Some((secrets, _)) = pages.try_next().await? {
+                        let chunks = secrets
+                            .into_iter()
+                            .filter(|s| s.tags.head == *name && s.generation.is_some());
+                        names.extend(chunks.map(|chunk| chunk.entry.name));
+                    }
+                }
+            }
+        }
+        Ok(self.vault.remove(&names, Duration::ZERO, &budget).await?)
+    }
+
+    /// Revokes a one-machine seal by its ticket's pin, which needs no listing even if it is gone.
+    pub async fn revoke_ticket(&self, ticket: &crate::Ticket) -> Result<Removal, Error> {
+        let name = &ticket.claim.name;
+        match ticket.claim.pin.filter(|_| ticket.vault == *self.vault()) {
+            Some(pin) => {
+                Ok(self.vault.remove(&pin.secrets(name), Duration::ZERO, &self.budget()).await?)
+            }
+            None => self.revoke(name).await,
+        }
+    }
+
+    /// Reads a head afresh.
+    pub(super) async fn head(&self, name: &Name, budget: &Budget) -> Result<Found, Error> {
+        match self.vault.get(name.as_str(), None, Call::Probe, budget).await {
+            Ok(secret) => Ok(match (Marked::read(secret.entry), Head::parse(&secret.value)) {
+                (None, _) => Found::Foreign,
+                (Some(marked), Ok(head)) => Found::Head {
+                    mode: head.mode(),
+                    pin: head.pin(),
+                    written: marked.entry.changed,
+                },
+                (_, Err(_)) => Found::Unreadable,
+            }),
+            Err(error) if error.kind() == Kind::Disabled => Ok(Found::Unreadable),
+            Err(error) if error.kind() == Kind::NotFound => Ok(Found::Nothing),
+            Err(error) => Err(error.into()),
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! Deleting what no machine will read.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+use futures::future::try_join_all;
+use futures::stream::{StreamExt, TryStreamExt};
+use serde::Serialize;
+
+use super::list::MarkedPage;
+use super::revoke::Found;
+use super::tags::{Marked, Tags};
+use super::{Error, Publisher};
+use crate::azure::Removal;
+use crate::azure::retry::{Budget, Call};
+use crate::envelope::{Mode, Name};
+use crate::text::words;
+
+/// Three times as long as a writer keeps at one generation.
+const GRACE: Duration = Duration::from_secs(3600);
+/// Enough to reach the vault's request limit although each purge waits for its delete.
+const PAGES_AT_ONCE: usize = 32;
+/// A sweep deletes much at once, and an early purge would only use up the request limit.
+const PURGE_PAUSE: Duration = Duration::from_secs(2);
+
+/// What to sweep, besides expired seals and chunks that no head names.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct SweepOptions {
+    /// Report, but delete nothing.
+    pub dry_run: bool,
+    /// Also one-machine seals of at least this age.
+    pub older_than: Option<Duration>,
+    /// Let `older_than` take shared seals too. Age alone does not show that one is unused.
+    pub shared_too: bool,
+}
+
+words! {
+    /// Why a secret is garbage.
+    pub enum Reason {
+        /// Its seal's time to live is over.
+        Expired = "expired",
+        /// Its seal is older than was asked.
+        Old = "old",
+        /// An update replaced its generation.
+        Superseded = "superseded",
+        /// Its head is gone, or was never written.
+        Orphaned = "orphaned",
+        /// It was deleted over an hour ago, and never purged.
+        Unpurged = "unpurged",
+    }
+}
+
+/// One secret that a sweep removes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Garbage {
+    /// The secret's name.
+    pub name: String,
+    /// Why it goes.
+    pub reason: Reason,
+}
+
+/// The outcome of [`Publisher::sweep`].
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Swept {
+    /// How many secrets were garbage.
+    pub garbage: usize,
+    /// Why deleted secrets can still be recovered, if they can.
+    pub not_purged: Option<String>,
+}
+
+impl Publisher {
+    /// Deletes and purges this owner's garbage, and tells `each` of every secret.
+    ///
+    /// Ages go by the vault's clock. A secret that is not marked as this owner's, in this
+    /// format version, is never touched.
+    ///
+    /// ```
+    /// # use bootseal::{emulator::*, publish::*, Payload};
+    /// # use std::time::Duration;
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let azure = Emulator::in_memory(Config::default());
+    /// # let publisher = Publisher::new(&azure.network(0), &azure.vault(), azure.credential("operator"))?;
+    /// let mut options = SealOptions::new([client_id("node")]);
+    /// options.ttl = Some(Duration::from_secs(600));
+    /// publisher.seal(&Payload::raw("for a VM that never came")?, &options).await?;
+    ///
+    /// azure.configure(|config| config.clock_ahead_s = 700);
+    /// let swept = publisher.sweep(&SweepOptions::default(), |secret| println!("{secret:?}")).await?;
+    /// assert_eq!(swept.garbage, 1);
+    /// # Ok(()) }
+    /// ```
+    pub async fn sweep(
+        &self,
+        options: &SweepOptions,
+        mut each: impl FnMut(&Garbage),
+    ) -> Result<Swept, Error> {
+        let budget = &self.budget().per_request();
+        let live = self.marked(self.vault.pages(budget.clone())).map_ok(|page| (page, false));
+        let deleted =
+            self.marked(self.vault.deleted_pages(budget.clone())).map_ok(|page| (page, true));
+        let mut outcomes = (deleted.chain(live))
+            .map_ok(|(page, deleted)| self.sweep_page(page, deleted, options, budget))
+            .try_buffer_unordered(PAGES_AT_ONCE)
+            .boxed();
+
+        let (mut garbage, mut removal) = (0, Removal::default());
+        while let Some((found, removed)) = outcomes.try_next().await? {
+            found.iter().for_each(&mut each);
+            garbage += found.len();
+            removal.add(removed);
+        }
+        Ok(Swept { garbage, not_purged: removal.not_purged })
+    }
+
+    async fn sweep_page(
+        &self,
+        (mut secrets, now): MarkedPage,
+        deleted: bool,
+        options: &SweepOptions,
+        budget: &Budget,
+    ) -> Result<(Vec<Garbage>, Removal), Error> {
+        secrets.retain(|secret| secret.tags.owner == self.owner);
+        let age = |secret: &Marked| now?.duration_since(secret.entry.changed?).ok();
+        let mut removal = Removal::default();
+
+        if deleted {
+            secrets.retain(|secret| secret.entry.purgeable && age(secret) >= Some(GRACE));
+            let doomed = secrets.iter().filter(|_| !options.dry_run);
+            try_join_all(
+                doomed.map(|s| self.vault.purge(&s.entry.name, Call::PurgeIfThere, budget)),
+            )
+            .await?;
+            let found = secrets
+                .into_iter()
+                .map(|s| Garbage { name: s.entry.name, reason: Reason::Unpurged });
+            return Ok((found.collect(), removal));
+        }
+
+        // Each head is read after its chunks were listed, so it is at least as new as they are.
+        secrets.retain(|secret| match secret.generation {
+            Some(_) => age(secret) >= Some(GRACE),
+            None => due(&secret.tags, secret.entry.changed, now, options).is_some(),
+        });
+        let mut seals = BTreeMap::<Name, Vec<Marked>>::new();
+        for secret in secrets {
+            seals.entry(secret.tags.head.clone()).or_default().push(secret);
+        }
+        let sweeps = seals.iter().map(|(name, suspects)| async move {
+            let found = garbage(name, self.head(name, budget).await?, suspects, now, options);
+            let names: Vec<_> =
+                found.iter().filter(|_| !options.dry_run).map(|g| g.name.clone()).collect();
+            Ok::<_, Error>((found, self.vault.remove(&names, PURGE_PAUSE, budget).await?))
+        });
+        let mut found = Vec::new();
+        for (secrets, removed) in try_join_all(sweeps).await? {
+            found.extend(secrets);
+            removal.add(removed);
+        }
+        Ok((found, removal))
+    }
+}
+
+/// Whether a seal's time is up, given when its head was written.
+fn due(
+    tags: &Tags,
+    written: Option<SystemTime>,
+    now: Option<SystemTime>,
+    options: &SweepOptions,
+) -> Option<Reason> {
+    let age = now?.duration_since(written?).unwrap_or_default();
+    let by_age = tags.mode == Mode::OneMachine || options.shared_too;
+    if tags.expires.is_some_and(|at| Some(at) <= now) {
+        Some(Reason::Expired)
+    } else {
+        options.older_than.is_some_and(|limit| by_age && age >= limit).then_some(Reason::Old)
+    }
+}
+
+/// One seal's garbage, head first. The suspects are its head if that looked due, and its chunks
+/// that are over an hour old.
+fn garbage(
+    name: &Name,
+    head: Found,
+    suspects: &[Marked],
+    now: Option<SystemTime>,
+    options: &SweepOptions,
+) -> Vec<Garbage> {
+    let listed_head = suspects.iter().find(|secret| secret.generation.is_none());
+    let chunks = suspects.iter().filter(|secret| secret.generation.is_some());
+    let mark = |name: &String, reason| Garbage { name: name.clone(), reason };
+    match head {
+        // A head that is due takes its chunks with it, however young they are.
+        Found::Head { pin, written, .. } => {
+            let reason = listed_head.and_then(|head| due(&head.tags, written, now, options));
+            let whole = reason.into_iter().flat_map(|reason| {
+                pin.secrets(name).into_iter().map(move |name| Garbage { name, reason })
+            });
+            let old = chunks.filter(|chunk| chunk.generation != Some(pin.generation));
+            whole.chain(old.map(|chunk| mark(&chunk.entry.name, Reason::Superseded))).collect()
+        }
+        Found::Nothing => chunks.map(|chunk| mark(&chunk.entry.name, Reason::Orphaned)).collect(),
+        Found::Unreadable => {
+            let head = listed_head.and_then(|head| {
+                Some(mark(&head.entry.name, due(&head.tags, head.entry.changed, now, options)?))
+            });
+            head.into_iter().collect()
+        }
+        Found::Foreign => Vec::new(),
+    }
+}
