@@ -176,7 +176,7 @@ impl Scanner {
             };
             match key {
                 Some(key) if role == Credential::CaKey => {
-                    drop(self.keys.insert(key.to_vec(), Some(role)))
+                    self.keys.insert(key.to_vec(), Some(role));
                 }
                 _ => {
                     dummies.extend(key.as_deref());

@@ -1,0 +1,3 @@
+//! The library in a fleet.
+
+fn main() {}

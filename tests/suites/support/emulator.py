@@ -1,0 +1,72 @@
+"""`bootseal emulate` as a child process, and the programs pointed at it."""
+
+import json
+import os
+import subprocess
+import urllib.request
+from pathlib import Path
+
+from support.isolation import assert_isolated
+
+REPOSITORY = Path(__file__).resolve().parents[3]
+TARGET = Path(os.environ.get("CARGO_TARGET_DIR", REPOSITORY / "target"))
+CACHE = Path(os.environ["BOOTSEAL_TEST_CACHE"])
+PROGRAMS = Path(os.environ.get("BOOTSEAL_TEST_PROGRAMS", TARGET / "debug"))
+
+
+class Emulator:
+    def __init__(self, **config):
+        assert_isolated()
+        self.process = subprocess.Popen(
+            [PROGRAMS / "bootseal", "emulate", "--json", "--script", "-"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            text=True,
+        )
+        with self.process.stdin:
+            json.dump({"transition_ms": 0, "role_delay_ms": 0, **config}, self.process.stdin)
+        self.variables = json.loads(self.process.stdout.readline())
+        self.env = {"PATH": f"{PROGRAMS}:{os.environ['PATH']}", **self.variables}
+        self.ca_file = Path(self.variables["BOOTSEAL_CA_FILE"])
+        self.imds = self.variables["BOOTSEAL_IMDS_ENDPOINT"]
+        self.port = int(self.variables["BOOTSEAL_VAULT"].rsplit(":", 1)[1])
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.terminate()
+        self.process.wait()
+        self.process.stdout.close()
+
+    def _control(self, method, path, body=None):
+        request = urllib.request.Request(f"{self.imds}/emulator/{path}", body, method=method)
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as answer:
+            return json.loads(answer.read() or "null")
+
+    def configure(self, **changes):
+        self._control("PATCH", "config", json.dumps(changes).encode())
+
+    def set_principal(self, name, **changes):
+        principals = self._control("GET", "config")["principals"]
+        self.configure(principals=[{**p, **changes} if p["name"] == name else p for p in principals])
+
+    def state(self):
+        return self._control("GET", "state")
+
+    def requests(self, **wanted):
+        return [r for r in self.state()["requests"] if wanted.items() <= r.items()]
+
+    def is_empty(self):
+        state = self.state()
+        return not state["secrets"] and not state["deleted"]
+
+    def bootseal(self, *arguments, stdin=b""):
+        done = subprocess.run(["bootseal", *arguments], input=stdin, env=self.env, capture_output=True)
+        assert done.returncode == 0, done.stderr.decode()
+        return done.stdout
+
+    def seal(self, payload, *options):
+        payload = payload.encode() if isinstance(payload, str) else payload
+        return self.bootseal("seal", "-", *options, stdin=payload)

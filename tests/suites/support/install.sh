@@ -1,0 +1,77 @@
+# shellcheck shell=bash
+# Installs what tests, benchmarks and CI need, once, into BOOTSEAL_TEST_CACHE.
+
+if [ "$(id -u)" != 0 ]; then
+    echo "error: this installs packages and makes namespaces, so it needs root" >&2
+    exit 1
+fi
+export BOOTSEAL_TEST_CACHE=${BOOTSEAL_TEST_CACHE:-/var/cache/bootseal-tests}
+export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$PWD/target}
+export PYTHONDONTWRITEBYTECODE=1
+mkdir -p "$BOOTSEAL_TEST_CACHE"
+
+# need_debian PACKAGE...
+need_debian() {
+    if [ "$(dpkg-query -Wf '${db:Status-Status}\n' "$@" 2>/dev/null | grep -cx installed)" != $# ]; then
+        apt-get update -qq
+        DEBIAN_FRONTEND=noninteractive apt-get install -qqy --no-install-recommends "$@" >/dev/null
+    fi
+}
+
+# need_venv NAME PIP_ARGUMENT...: sets $venv
+need_venv() {
+    venv=$BOOTSEAL_TEST_CACHE/$1
+    shift
+    local wanted
+    wanted=$(for argument; do cat -- "$argument" 2>/dev/null || echo "$argument"; done)
+    if [ "$(cat "$venv/wanted" 2>/dev/null)" != "$wanted" ]; then
+        python3 -c 'import ensurepip' 2>/dev/null || need_debian python3-venv
+        python3 -m venv --clear "$venv"
+        "$venv/bin/pip" install --quiet "$@"
+        echo "$wanted" >"$venv/wanted"
+    fi
+}
+
+# Puts pytest and the Python linters on the PATH.
+need_python() {
+    need_debian iproute2
+    need_venv python -r tests/suites/requirements.txt
+    PATH=$venv/bin:$PATH
+}
+
+# need_conda NAME PACKAGE...: installs from conda-forge, and puts the programs on the PATH
+need_conda() {
+    local prefix=$BOOTSEAL_TEST_CACHE/$1
+    shift
+    if [ "$(cat "$prefix/wanted" 2>/dev/null)" != "$*" ]; then
+        command -v micromamba >/dev/null || {
+            echo "error: install micromamba, which fetches $*" >&2
+            exit 1
+        }
+        rm -rf "$prefix"
+        micromamba create --quiet --yes --prefix "$prefix" --override-channels -c conda-forge "$@"
+        echo "$*" >"$prefix/wanted"
+    fi
+    PATH=$PATH:$prefix/bin
+}
+
+# Debian 12 and 13 with cloud-init, as folders to boot.
+need_images() {
+    need_debian mmdebstrap systemd-container debian-archive-keyring openssh-client
+    local images=$BOOTSEAL_TEST_CACHE/images wanted suite builds=()
+    wanted=$(sha256sum <tests/suites/support/build-image)
+    if [ "$(cat "$images/wanted" 2>/dev/null)" != "$wanted" ]; then
+        rm -rf "$images"
+        for suite in bookworm trixie; do
+            tests/suites/support/build-image "$suite" "$images/$suite" &
+            builds+=($!)
+        done
+        for build in "${builds[@]}"; do wait "$build"; done
+        echo "$wanted" >"$images/wanted"
+    fi
+}
+
+# isolated COMMAND...: runs it with loopback as its only network, and mounts of its own
+isolated() {
+    unshare --net --mount sh -c 'ip link set lo up && exec "$@"' isolated "$@"
+}
