@@ -14,6 +14,7 @@ from email.mime.text import MIMEText
 from typing import Any, Dict, List, Optional, Set
 
 RUN = "/run/bootseal/"
+GUARD = "bootseal-guard"
 
 # What cloud-init reads again on later boots. An allow-list, since a deny-list would leak every
 # key that it does not know. chef, zypper and reporting are read again too, but hold credentials.
@@ -52,11 +53,14 @@ class Walk:
         return record
 
     def replace_guard(self, new: List[Any]) -> None:
-        self.parts[:] = [
-            part
-            for old in self.stub_parts
-            for part in (new if old.get_filename() == "bootseal-guard" else [old])
-        ]
+        names = [part.get_filename() for part in self.stub_parts]
+        # A script is saved under its part's name, and would overwrite one from beside the stub.
+        for part in new:
+            if part.get_filename() in names:
+                part.set_param("filename", part.get_filename() + "-sealed", "Content-Disposition")
+        others = [part for part in self.stub_parts if part.get_filename() != GUARD]
+        at = names.index(GUARD) if GUARD in names else len(others)
+        self.parts[:] = others[:at] + new + others[at:]
 
 
 walk: Optional[Walk] = None

@@ -68,6 +68,7 @@ pub fn fault_in(error: &azure_core::Error) -> Fault {
         (ErrorKind::HttpResponse { status, .. }, ..) if matches!(**status, 408 | 429 | 500..) => {
             Fault::new(Kind::Unavailable, status.to_string())
         }
+        // The SDK's innermost error has the cause; the ones around it add only its own names.
         _ => Fault::new(Kind::Login, error.to_string()),
     }
 }

@@ -119,7 +119,7 @@ impl Resources {
             ("GET", [.., "microsoft.managedidentity", "userassignedidentities"]) => {
                 collection(identities)
             }
-            ("GET", [.., "microsoft.managedidentity", "userassignedidentities", name]) => {
+            ("GET" | "PUT", [.., "microsoft.managedidentity", "userassignedidentities", name]) => {
                 found(identities.into_iter().find(|known| known["name"] == *name))
             }
             (_, [.., "microsoft.keyvault", _, _] | [.., "deletedvaults", _])

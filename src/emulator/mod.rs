@@ -123,8 +123,13 @@ impl Emulator {
         let network = Network::new(Side::Node, &settings).expect("no file is read");
         match &self.ca_pem {
             Some(pem) => network.trusting(Roots::from_pem(pem.as_bytes()).ok().as_ref()),
-            None => network.over(Arc::clone(&self.world) as _),
+            None => network.over(self.transport()),
         }
+    }
+
+    /// Takes requests without a socket, for any client of the Azure SDK.
+    pub fn transport(&self) -> Arc<dyn azure_core::http::HttpClient> {
+        Arc::clone(&self.world) as _
     }
 
     /// A login as the principal of this name, such as `operator`.

@@ -136,8 +136,16 @@ impl State {
     fn serve(&mut self, service: Service, request: &Request) -> Option<Answer> {
         let now = self.now();
         let Self { config, tokens, vaults, resources, .. } = self;
-        let turn = Turn { config, request, now };
         let claims = tokens.verify(request, now);
+        let is_operator =
+            claims.as_ref().is_some_and(|claims| claims.oid == principal_id("operator"));
+        if let ("PUT", [.., "userAssignedIdentities", name]) =
+            (&*request.method, &request.segments()[..])
+            && is_operator
+        {
+            config.principal(&name.to_ascii_lowercase());
+        }
+        let turn = Turn { config, request, now };
         let reply = match service {
             Service::Metadata => Ok(tokens.metadata(config, request, now)),
             Service::Login => Ok(tokens.entra(config, request, now)),

@@ -1,8 +1,8 @@
 //! Keeps the payload, and the copies that cloud-init makes of it, off the disk.
 
-use std::fs::{self, OpenOptions};
+use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
@@ -40,14 +40,28 @@ pub fn hand_over(payload: &Payload) -> Result<(), Error> {
         // This shows once the mount is gone, so the early stage of a later boot reads the residue.
         paths::relink(&live.join("cloud-config.txt"), "../residue.yaml")?;
     }
-    for folder in folders().iter().filter(|folder| !is_mounted(folder)) {
-        let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
-        mount(Some("bootseal"), folder, Some("tmpfs"), flags, Some("mode=0700"))
-            .map_err(failed("mount a tmpfs on", folder))?;
-    }
+    folders().iter().filter(|folder| !is_mounted(folder)).try_for_each(|folder| cover(folder))?;
     paths::relink(&paths::instance("cloud-config.txt"), "bootseal/live/cloud-config.txt")?;
     paths::remove_if_there(&paths::memory("cause"))?;
     Ok(files::write(&paths::memory("payload"), payload.expose())?)
+}
+
+/// Mounts a tmpfs on a folder. Scripts from user data that came before the stub move along.
+fn cover(folder: &Path) -> Result<(), files::Error> {
+    let mut scripts = paths::files_in(folder)?;
+    scripts.retain(|path| path.is_file() && !path.is_symlink());
+    let open = |path: PathBuf| Ok((File::open(&path).map_err(failed("read", &path))?, path));
+    let scripts = scripts.into_iter().map(open).collect::<Result<Vec<_>, files::Error>>()?;
+
+    let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
+    mount(Some("bootseal"), folder, Some("tmpfs"), flags, Some("mode=0700"))
+        .map_err(failed("mount a tmpfs on", folder))?;
+    scripts.into_iter().try_for_each(|(mut script, path)| {
+        let copy = OpenOptions::new().write(true).create_new(true).mode(0o700).open(&path);
+        copy.and_then(|mut copy| io::copy(&mut script, &mut copy))
+            .map(drop)
+            .map_err(failed("write", &path))
+    })
 }
 
 /// Leaves cloud-init with the residue alone.

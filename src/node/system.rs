@@ -3,6 +3,8 @@
 use std::path::Path;
 use std::process::{Command, Stdio};
 
+use serde_json::Value;
+
 use super::step::CloudInit;
 use super::{Error, paths};
 
@@ -66,12 +68,14 @@ pub fn cloud_init() -> Result<CloudInit, Error> {
     })
 }
 
-/// Whether the last run that came to its end had no error.
+/// Whether no stage of the last run had an error. `result.json` would not do: there is none if
+/// the payload disabled cloud-init and rebooted.
 pub fn cloud_init_succeeded() -> Result<bool, Error> {
-    let result = paths::read_if_there(&Path::new(paths::CLOUD).join("data/result.json"))?;
-    let result: serde_json::Value =
-        serde_json::from_slice(&result.unwrap_or_default()).unwrap_or_default();
-    Ok(result["v1"]["errors"].as_array().is_some_and(Vec::is_empty))
+    let status = paths::read_if_there(&Path::new(paths::CLOUD).join("data/status.json"))?;
+    let status: Value = serde_json::from_slice(&status.unwrap_or_default()).unwrap_or_default();
+    let failed =
+        |stage: &Value| stage["errors"].as_array().is_some_and(|errors| !errors.is_empty());
+    Ok(status["v1"].as_object().is_some_and(|stages| !stages.values().any(failed)))
 }
 
 pub fn cloud_init_version() -> Result<String, Error> {

@@ -13,7 +13,9 @@ use crate::context::{Context, read_ticket};
 use crate::shared::Outcome;
 
 fn timestamp(at: Option<SystemTime>) -> Option<String> {
-    at.map(|at| humantime::format_rfc3339_seconds(at).to_string())
+    // humantime panics on a time before 1970.
+    at.filter(|at| *at >= SystemTime::UNIX_EPOCH)
+        .map(|at| humantime::format_rfc3339_seconds(at).to_string())
 }
 
 /// One line a seal, printed as the pages come.

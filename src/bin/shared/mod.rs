@@ -1,5 +1,7 @@
 //! What the programs have in common: settings as flags, output, and how they end.
 
+pub mod log;
+
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -60,7 +62,21 @@ pub fn report(
     value: &impl serde::Serialize,
     text: impl Display,
 ) -> Result<(), Failure> {
-    Ok(print(if json { format!("{}\n", serde_json::json!(value)) } else { text.to_string() })?)
+    if !json {
+        return Ok(print(text.to_string())?);
+    }
+    // JSON allows controls such as U+009B raw, and a terminal would obey them.
+    let mut line = String::new();
+    for c in serde_json::json!(value).to_string().chars() {
+        match c {
+            ' '..='~' => line.push(c),
+            _ => c
+                .encode_utf16(&mut [0; 2])
+                .iter()
+                .for_each(|unit| line += &format!("\\u{unit:04x}")),
+        }
+    }
+    Ok(print(line + "\n")?)
 }
 
 /// Runs a command on this thread, and turns its outcome into the exit code.
@@ -85,5 +101,3 @@ pub fn finish(command: impl Future<Output = Outcome>) -> ExitCode {
         exit
     }))
 }
-
-pub mod log;

@@ -1,5 +1,6 @@
 //! What a cloud-config must be like, and what of it outlasts the first boot.
 
+use super::jinja::EXPRESSION;
 use super::problem::{Flaw, Problem};
 use super::yaml::{Node, Value};
 use super::{Findings, GZIP, gunzip, unbase64};
@@ -10,7 +11,7 @@ pub fn check(root: &Node) -> Result<(), Problem> {
     }
     for key in ["bootcmd", "runcmd"] {
         let Some(commands) = root.get(key) else { continue };
-        if !matches!(commands.value, Value::List(_)) {
+        if !matches!(commands.value, Value::List(_)) && commands.text() != Some(EXPRESSION) {
             return Err(Flaw::Shape(key, "a list of commands").at(commands.line));
         }
         for command in commands.items() {

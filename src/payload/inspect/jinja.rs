@@ -6,6 +6,8 @@
 use super::line_at;
 use super::problem::{Flaw, Problem};
 
+/// Stands in for whatever an expression renders to.
+pub const EXPRESSION: &str = "jinja-expression";
 const BLOCKS: [&str; 8] = ["if", "for", "macro", "call", "filter", "block", "with", "autoescape"];
 
 /// A template's text, with a word in place of each expression and its line numbers kept.
@@ -51,7 +53,7 @@ pub fn outline(template: &str) -> Result<Outline, Problem> {
                 outline.certain &=
                     !inside.contains(['|', '(', '~']) && !inside.starts_with(['"', '\'']);
                 outline.has_expressions = true;
-                outline.text.push_str("jinja");
+                outline.text.push_str(EXPRESSION);
             }
             "{%" if inside == "raw" => {
                 let (length, after) = raw_length(&template[at..])

@@ -71,6 +71,18 @@ need_images() {
     fi
 }
 
+# The Azure CLI. It stays off the PATH: only support/azure_cli.py may run it.
+need_azure_cli() {
+    need_venv azure-cli --no-compile azure-cli==2.91.0
+    export BOOTSEAL_TEST_AZ=$venv/bin/az
+}
+
+# Microsoft's Python SDK, in an interpreter of its own.
+need_python_sdk() {
+    need_venv azure-sdk azure-identity==1.25.1 azure-keyvault-secrets==4.10.0
+    export BOOTSEAL_TEST_SDK_PYTHON=$venv/bin/python
+}
+
 # isolated COMMAND...: runs it with loopback as its only network, and mounts of its own
 isolated() {
     unshare --net --mount sh -c 'ip link set lo up && exec "$@"' isolated "$@"

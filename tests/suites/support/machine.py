@@ -20,8 +20,8 @@ REBOOTED = 133
 LAUNCH = """
 echo $$ >"$1/cgroup.procs"
 shift
-exec unshare --mount --cgroup sh -c '
-    mount -t tmpfs none /sys/fs/cgroup && umount /sys/fs/cgroup
+exec unshare --mount sh -c '
+    umount --recursive /sys/fs/cgroup
     mount -t cgroup2 none /sys/fs/cgroup && mount -t tmpfs none /run && exec "$@"' launch "$@"
 """
 
@@ -30,6 +30,7 @@ CLOUD_CFG = """\
 updates: {network: {when: [boot]}}
 network: {config: disabled}
 ssh_genkeytypes: [ed25519]
+locale: false
 """
 
 
@@ -47,7 +48,8 @@ class Machine:
         self._mount("overlay", self.root, layers)
 
         self.write("/etc/cloud/cloud.cfg.d/98-test.cfg", CLOUD_CFG)
-        (self.root / "etc/systemd/system/systemd-networkd-wait-online.service").symlink_to("/dev/null")
+        for unit in ("systemd-networkd-wait-online", "console-getty"):
+            self.path(f"/etc/systemd/system/{unit}.service").symlink_to("/dev/null")
         # As in a cloud image, host keys and the machine ID are made on the first boot.
         for key in (self.root / "etc/ssh").glob("ssh_host_*"):
             key.unlink()
@@ -65,10 +67,9 @@ class Machine:
     def __enter__(self):
         return self
 
-    def __exit__(self, failure, *_):
-        if failure:
-            print(self.console()[-6000:])
-            print(self.read("/var/log/cloud-init-output.log")[-3000:])
+    def __exit__(self, *_):
+        # pytest shows this only for a test that failed.
+        print(re.sub(r"(?m)^.*(ci-info|: [|+]).*\n", "", self.console())[-3000:])
         self.cut_power()
         for target in reversed(self.mounts):
             subprocess.run(["umount", "--lazy", target], check=True)
@@ -116,7 +117,7 @@ class Machine:
         self.cgroup.mkdir()
         nspawn = ["systemd-nspawn", "--boot", "--quiet", f"--directory={self.root}", "--machine=test"]
         nspawn += ["--register=no", "--keep-unit", "--link-journal=no", "--console=read-only"]
-        nspawn += ["--resolv-conf=off", "--timezone=off", "--capability=CAP_SYS_PTRACE"]
+        nspawn += ["--resolv-conf=off", "--timezone=off", "systemd.show_status=false"]
         with open(self.folder / "console", "ab") as console:
             self.process = subprocess.Popen(
                 ["sh", "-c", LAUNCH, "launch", self.cgroup, *nspawn],
@@ -162,7 +163,7 @@ class Machine:
                 self.start()
             return condition()
 
-        wait_for(what, met, 120)
+        wait_for(what, met, 90)
 
     def settle(self):
         """Waits until cloud-init and the agent's unit have ended, and no reboot is due."""
@@ -185,7 +186,9 @@ class Machine:
 
     def command(self, script):
         path = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"
-        return ["nsenter", "--all", f"--target={self.leader}", "env", "-i", path, "sh", "-c", script]
+        # Its own fork would make nsenter stop for good when a shutdown stops the script.
+        enter = ["nsenter", "--all", "--no-fork", f"--target={self.leader}", "timeout", "300"]
+        return [*enter, "env", "-i", path, "sh", "-c", script]
 
     def run(self, script, check=True):
         done = subprocess.run(self.command(script), capture_output=True, text=True, errors="replace")

@@ -1,0 +1,215 @@
+"""A failed bootstrap is loud and reachable, loses nothing, and heals."""
+
+import json
+import subprocess
+
+import pytest
+from support.compare import canaries
+from support.payloads import CANARY, IMAGE_FILES, KUBEADM, SMALL
+
+GIVE_UP = ("--node-boot-deadline=0s", "--node-deadline=0s")
+ALL_RIGHTS = ["get", "delete", "purge"]
+ONE_BOOT = "image-per-boot\nimage-per-instance\nruncmd\n"
+
+
+def host_key(machine):
+    return machine.read("/etc/ssh/ssh_host_ed25519_key.pub")
+
+
+def assert_loud_and_reachable(machine, cause):
+    assert machine.cloud_init_status() == "error"
+    (line,) = {line.strip() for line in machine.console().splitlines() if line.startswith("bootseal: bootstrap failed")}
+    assert cause in line
+    assert cause in machine.run("journalctl -t bootseal-agent -p err")
+    assert machine.ssh("echo in").stdout == "in\n"
+    assert machine.read("/trace") == ""
+
+
+def assert_healed(machine, azure):
+    assert machine.cloud_init_status() == "done"
+    assert machine.read("/trace") == ONE_BOOT
+    assert machine.agent_status()["state"] == "retired"
+    assert azure.is_empty()
+    assert canaries(machine) == []
+    assert machine.run("systemctl list-units --failed --no-legend 'cloud*' 'bootseal*'") == ""
+
+
+def refused(new_machine, azure, payload=SMALL, options=GIVE_UP):
+    machine = new_machine(azure.seal(payload, *options), azure)
+    azure.set_principal("node", rights=[])
+    return machine
+
+
+def test_a_grant_that_comes_later_heals_the_machine_with_no_reboot_and_no_human(new_machine, azure):
+    machine = refused(new_machine, azure, options=["--node-boot-deadline=1s"])
+    machine.start()
+    machine.wait_until("the unit", lambda: "waiting: " in machine.run("journalctl -u bootseal-agent", check=False))
+    assert_loud_and_reachable(machine, 'vault "emulator" refused identity')
+    key = host_key(machine)
+
+    status = machine.agent_status()
+    assert (status["state"], status["last_error"]["exit"]) == ("failed", 75)
+    assert "keeps trying" in status["next"]
+    doctor = json.loads(machine.run("bootseal-agent doctor --json", check=False))
+    assert [check["link"] for check in doctor["checks"] if check["verdict"] == "broken"] == ["rights"]
+    assert "az role assignment create" in doctor["checks"][-1]["remedy"]
+    assert not azure.requests(method="DELETE")
+
+    azure.set_principal("node", rights=ALL_RIGHTS)
+    machine.settle()
+    assert_healed(machine, azure)
+    assert host_key(machine) == key
+    assert machine.ssh("sudo bootseal-agent doctor").returncode == 0
+
+
+def test_a_reboot_heals_it_even_after_two_failed_boots(new_machine, azure):
+    machine = refused(new_machine, azure)
+    machine.boot()
+    key = host_key(machine)
+    machine.reboot()
+    assert_loud_and_reachable(machine, "403 ForbiddenByRbac")
+    azure.set_principal("node", rights=ALL_RIGHTS)
+    machine.reboot()
+    assert_healed(machine, azure)
+    assert host_key(machine) == key
+
+
+def test_two_people_and_the_waiting_unit_apply_the_payload_once(new_machine, azure):
+    machine = new_machine(azure.seal(SMALL, "--node-boot-deadline=0s"), azure)
+    throttled = {"answer": {"status": 429, "retry_after": 100}}
+    azure.configure(faults=[{"service": "vault", "times": 2, "action": throttled}])
+    machine.start()
+    machine.wait_until("the unit", lambda: "waiting: " in machine.console())
+    people = [subprocess.Popen(machine.command("bootseal-agent run")) for _ in range(2)]
+    assert [person.wait(60) for person in people] == [0, 0]
+    machine.settle()
+    assert_healed(machine, azure)
+
+
+def test_run_over_ssh_takes_a_new_ticket_when_the_secret_is_gone(new_machine, azure):
+    old = azure.seal("#!/bin/sh\necho old >>/trace\n", *GIVE_UP)
+    azure.bootseal("revoke", "-", stdin=old)
+    machine = new_machine(old, azure)
+    machine.boot()
+    assert_loud_and_reachable(machine, "the secret is not in vault")
+    assert machine.ssh("sudo bootseal-agent run").returncode == 66
+    assert machine.ssh("bootseal-agent run").stderr.startswith("error: this command needs root")
+
+    done = machine.ssh("sudo bootseal-agent run --ticket -", stdin=azure.seal(SMALL).decode())
+    assert (done.returncode, "restarting cloud-init" in done.stderr) == (0, True), done.stderr
+    assert_healed(machine, azure)
+
+    another = machine.ssh("sudo bootseal-agent run --ticket -", stdin=azure.seal(SMALL).decode())
+    assert (another.returncode, "already applied" in another.stderr) == (78, True)
+    machine.reboot()
+    assert machine.cloud_init_status() == "done"
+
+
+@pytest.mark.parametrize("cure", ["run", "reboot"])
+def test_a_missing_agent_is_an_error_until_it_is_installed(new_machine, azure, cure):
+    machine = new_machine(azure.seal(SMALL), azure, agent=None)
+    machine.boot()
+    assert_loud_and_reachable(machine, "bootseal-agent is not installed")
+    machine.install_agent()
+    if cure == "run":
+        assert machine.agent_status()["state"] == "failed"
+        machine.run("bootseal-agent run")
+    else:
+        machine.reboot()
+    assert_healed(machine, azure)
+
+
+def test_an_account_that_only_the_failed_boot_made_is_locked(new_machine, azure):
+    machine = refused(new_machine, azure, SMALL + "users: [{name: capi}]\n")
+    machine.boot()
+    assert machine.ssh("sudo useradd by-hand").returncode == 0
+    azure.set_principal("node", rights=ALL_RIGHTS)
+    machine.run("bootseal-agent run")
+    assert machine.ssh("true").returncode != 0
+    expiry = {line.split(":")[0]: line.split(":")[7] for line in machine.read("/etc/shadow").splitlines()}
+    assert (expiry["debian"], expiry["capi"], expiry["by-hand"]) == ("1", "", "")
+
+
+def test_without_a_stub_the_unit_takes_the_images_ticket(new_machine, azure):
+    machine = new_machine("", azure)
+    machine.write("/etc/bootseal/ticket", azure.seal(KUBEADM), 0o600)
+    for script in IMAGE_FILES:
+        if "per-boot" in script:
+            machine.path(script).unlink()
+    machine.boot()
+    assert machine.read("/trace") == "image-per-instance\nbootcmd\nwrite_files\nruncmd\n"
+    assert (machine.cloud_init_status(), azure.is_empty(), canaries(machine)) == ("done", True, [])
+    machine.reboot()
+    assert machine.read("/trace").endswith("runcmd\nbootcmd\n")
+    assert machine.run("cat /proc/sys/kernel/hostname") == "control-plane-0\n"
+
+
+def test_without_a_stub_it_refuses_to_run_other_user_data_twice(new_machine, azure):
+    machine = new_machine("#!/bin/sh\necho other >>/trace\n", azure)
+    machine.write("/etc/bootseal/ticket", azure.seal(SMALL), 0o600)
+    machine.boot()
+    assert "other user data but no stub" in machine.console()
+    assert machine.read("/trace") == "image-per-boot\nimage-per-instance\nother\n"
+    assert azure.requests(method="GET") == []
+
+
+def test_a_machine_with_plain_user_data_is_left_alone(new_machine, azure):
+    machine = new_machine(SMALL, azure)
+    machine.boot()
+    assert (machine.agent_status()["state"], machine.read("/trace")) == ("unsealed", ONE_BOOT)
+    assert machine.run("systemctl is-active bootseal-agent") == "active\n"
+    assert azure.requests() == []
+
+
+def behind_jinja(yaml):
+    """Sealing cannot check what a statement renders to."""
+    return "## template: jinja\n#cloud-config\n{% if true %}" + yaml + "{% endif %}\n"
+
+
+KEPT = {
+    "scale set": (SMALL, {"scale_set": True}, "done"),
+    "ephemeral OS disk": (SMALL, {"ephemeral_disk": True}, "done"),
+    "metadata is unreadable": (SMALL, {"faults": [{"path": "/instance/", "action": "not_json"}]}, "done"),
+    "may not delete": (SMALL, {"principals": None}, "done"),
+    "ended in error": (behind_jinja(f"runcmd:\n  - echo {CANARY}: b\n"), {}, "error"),
+    "warned of a part": (behind_jinja(f"runcmd: [{CANARY}\n"), {}, "done"),
+}
+
+
+@pytest.mark.parametrize("reason", KEPT)
+def test_the_secrets_are_kept_and_the_machine_still_retires(new_machine, azure, reason):
+    payload, config, status = KEPT[reason]
+    machine = new_machine(azure.seal(payload, "--node-deadline=1s"), azure)
+    if "principals" in config:
+        azure.set_principal("node", rights=["get"])
+    else:
+        azure.configure(**config)
+    machine.boot()
+    report = machine.agent_status()
+    assert (report["state"], machine.cloud_init_status()) == ("retired", status)
+    assert reason in report["secrets"]["reason"]
+    assert len(azure.state()["secrets"]) == 1
+    assert canaries(machine) == []
+
+
+def test_a_deletion_that_fails_is_finished_on_the_next_boot(new_machine, azure):
+    machine = new_machine(azure.seal(SMALL, "--node-deadline=1s"), azure)
+    azure.configure(read_only=True)
+    machine.boot()
+    report = machine.agent_status()
+    assert (report["state"], report["secrets"]["state"], report["last_error"]["exit"]) == ("retired", "pending", 75)
+    assert (machine.cloud_init_status(), canaries(machine)) == ("done", [])
+    azure.configure(read_only=False)
+    machine.reboot()
+    assert azure.is_empty()
+
+
+def test_an_include_that_cannot_be_read_is_an_error_that_does_not_quote_it(new_machine, azure):
+    machine = new_machine(azure.seal(f"#include\nfile:///srv/{CANARY}\n"), azure)
+    machine.boot()
+    report = machine.agent_status()
+    # cloud-init either gives up on such a payload or warns; both must keep the secret.
+    assert report["state"] == "failed" or "warned" in report["secrets"]["reason"]
+    assert len(azure.state()["secrets"]) == 1
+    assert set(canaries(machine)) <= {"/run/bootseal/payload"}
+    assert machine.ssh("echo in").stdout == "in\n"
