@@ -14,9 +14,13 @@ def list_types() -> Any:
 
 def handle_part(cloud: Any, ctype: str, _name: Any, _data: Any, _freq: str) -> None:
     path = cloud.paths.get_ipath() + "/bootseal/handoff.py"
-    if ctype == "__begin__" and os.path.exists(path):
-        with open(path, "rb") as source:
-            exec(compile(source.read(), path, "exec"), handoff)
-        handoff["begin"](cloud)
+    if ctype == "__begin__":
+        if os.path.exists(path):
+            with open(path, "rb") as source:
+                exec(compile(source.read(), path, "exec"), handoff)
+            handoff["begin"](cloud)
+        # A guard that is still there goes last, where no other part can override it.
+        parts = cloud.datasource.get_userdata().get_payload()
+        parts.sort(key=lambda part: part.get_filename() == "bootseal-guard")
     elif ctype == "__end__" and handoff:
         handoff["end"](cloud)

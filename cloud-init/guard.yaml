@@ -9,5 +9,6 @@ bootcmd:
     why=$(cat /run/bootseal/cause 2>/dev/null) || why="bootseal-agent is not installed, or did not run"
     echo "bootseal: bootstrap failed: $why" | tee /dev/console /dev/stderr | systemd-cat -t bootseal-agent -p err
     exit 1
+cloud_init_modules: [seed_random, bootcmd, growpart, resizefs, set_hostname, ca-certs, users-groups, ssh]
 cloud_config_modules: [set-passwords]
 cloud_final_modules: [keys-to-console, final-message]

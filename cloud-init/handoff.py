@@ -8,6 +8,7 @@ cloud-init's internals, and the agent is in the same image as cloud-init.
 import json
 import logging
 import os
+import re
 import sys
 from email.mime.multipart import MIMEMultipart
 from email.mime.text import MIMEText
@@ -25,7 +26,7 @@ RESIDUE_KEYS = """
     output logcfg log_cfgs log_basic def_log_file syslog_fix_perms updates network
     disable_network_activation manual_cache_clean vendor_data vendor_data2 unverified_modules
     cloud_init_modules cloud_config_modules cloud_final_modules
-""".split()
+"""
 MODULE_LISTS = ("cloud_init_modules", "cloud_config_modules", "cloud_final_modules")
 
 
@@ -39,7 +40,7 @@ class Walk:
         self.stub_parts = self.parts[:]
         self.payload_parts: Optional[List[Any]] = None
         self.make_record = logging.getLogRecordFactory()
-        self.warnings: List[str] = []
+        self.doubts: List[str] = []
 
     def withhold(self, *args: Any, **kwargs: Any) -> logging.LogRecord:
         """Blanks a log record: parser errors quote the payload, and debug lines its URLs."""
@@ -47,7 +48,7 @@ class Walk:
         where = "%s:%d" % (record.filename, record.lineno)
         empty_part = "empty cloud config" in repr(record.args)
         if record.levelno in (logging.WARNING, logging.ERROR) and not empty_part:
-            self.warnings.append(where)
+            self.doubts.append("cloud-init warned of a part of the payload, at " + where)
         record.msg = "bootseal withheld a message of %s, which may quote the payload" % where
         record.args, record.exc_info = (), None
         return record
@@ -113,7 +114,7 @@ def take(cloud: Any, walk: Walk, parts: List[Any], config: Dict[str, Any]) -> No
         merged = os.path.realpath(walk.instance + "cloud-config.txt")
         write(merged, "#cloud-config\n" + safeyaml.dumps(config))
 
-    keys = keys_of(always).union(RESIDUE_KEYS)
+    keys = keys_of(always).union(RESIDUE_KEYS.split())
     kept = safeyaml.dumps({key: value for key, value in config.items() if key in keys})
     residue = MIMEMultipart()
     for part in lasting_parts(walk.instance, parts, always):
@@ -123,13 +124,65 @@ def take(cloud: Any, walk: Walk, parts: List[Any], config: Dict[str, Any]) -> No
     write(walk.state + "residue", str(residue))
     remove(walk.state + "baseline")
 
-    unwanted: Set[str] = set()
-    if os.path.exists(walk.state + "accounts"):
-        before = set(read(walk.state + "accounts").decode().split())
-        unwanted = accounts(cloud, system) - accounts(cloud, {**system, **config}) - before
-    receipt = {"warnings": walk.warnings, "unwanted_accounts": sorted(unwanted)}
-    write(walk.state + "receipt", json.dumps(receipt))
+    quiet_modules(system)
+
+    receipt = check_earlier_boots(walk, system)
+    receipt["unwanted_accounts"] = check_accounts(cloud, walk, system, {**system, **config})
+    write(walk.state + "receipt", json.dumps({**receipt, "doubts": walk.doubts}))
     write(RUN + "taken", "")
+
+
+def quiet_modules(system: Dict[str, Any]) -> None:
+    """Drops, for this boot, the debug lines in which modules quote their settings and URLs."""
+    import configparser
+    import io
+
+    # Each stage sets its logging up anew from the configuration, some in another process.
+    setup = system.get("logcfg") or (system.get("log_cfgs") or [""])[0]
+    setup = setup if isinstance(setup, str) else "\n".join(setup)
+    if "[loggers]" not in setup or "bootseal" in setup:
+        return
+    ini = configparser.RawConfigParser()
+    ini.read_string(setup)
+    for name in ("config", "subp", "url_helper"):
+        ini["loggers"]["keys"] += ",bootseal_" + name
+        logger = {"level": "INFO", "handlers": "", "qualname": "cloudinit." + name}
+        ini["logger_bootseal_" + name] = logger
+    text = io.StringIO()
+    ini.write(text)
+    with open("/run/cloud-init/cloud.cfg", "a") as runtime:
+        runtime.write("\nlogcfg: %s\n" % json.dumps(text.getvalue()))
+
+
+def check_earlier_boots(walk: Walk, system: Dict[str, Any]) -> Dict[str, Any]:
+    """Finds a module that failed before a reboot, after which only the log still shows it."""
+    log = system.get("def_log_file", "")
+    if not os.path.isfile(log):
+        return {}
+    if not os.path.exists(walk.state + "receipt"):
+        return {"log_offset": os.path.getsize(log)}
+    offset = json.loads(read(walk.state + "receipt")).get("log_offset", 0)
+    failed = set(re.findall(rb"Running module ([\w-]+) \(.*\) failed", read(log)[offset:]))
+    # The guard fails through bootcmd, which has since run again in any case.
+    for module in sorted(failed - {b"bootcmd"}):
+        walk.doubts.append("cloud-init's module %s failed on an earlier boot" % module.decode())
+    return {"log_offset": offset}
+
+
+def check_accounts(cloud: Any, walk: Walk, system: Dict[str, Any], merged: Dict[str, Any]) -> Any:
+    """The accounts that a boot without the payload made, and that the payload does not want."""
+    if not os.path.exists(walk.state + "accounts"):
+        return []
+    from cloudinit.distros import ug_util
+
+    made, wanted = (ug_util.normalize_users_groups(c, cloud.distro)[0] for c in (system, merged))
+    new = set(made) - set(read(walk.state + "accounts").decode().split())
+    # cloud-init leaves these alone on an account that exists.
+    fixed = ("groups", "homedir", "primary_group", "shell", "uid")
+    for name in sorted(new.intersection(wanted)):
+        if any(wanted[name].get(key) not in (None, made[name].get(key)) for key in fixed):
+            walk.doubts.append("a failed boot made the account %s without its settings" % name)
+    return sorted(new.difference(wanted))
 
 
 def lasting_parts(instance: str, parts: List[Any], always: Set[str]) -> List[Any]:
@@ -214,12 +267,6 @@ def withhold_bad_commands(config: Dict[str, Any]) -> bool:
                 found = True
                 break
     return found
-
-
-def accounts(cloud: Any, config: Dict[str, Any]) -> Set[str]:
-    from cloudinit.distros import ug_util
-
-    return set(ug_util.normalize_users_groups(config, cloud.distro)[0])
 
 
 def load_config(path: str) -> Dict[str, Any]:

@@ -25,7 +25,7 @@ variable "shared" {
 }
 
 variable "replace_with" {
-  description = "Any value. When it changes, the payload is sealed anew and the old seal is revoked."
+  description = "Any value. When it changes, the payload is sealed anew."
   type        = any
   default     = null
 }

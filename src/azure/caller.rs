@@ -191,7 +191,10 @@ impl Caller {
         let mut request = request.clone();
         request.insert_header("authorization", format!("Bearer {}", token.secret()));
         // Resource Manager answers a write only when it is done.
-        let timeout = tries.timeout() * if service == Service::Vault { 1 } else { 12 };
+        let timeout = match service {
+            Service::Vault => tries.timeout(),
+            _ => tries.within_deadline(Duration::from_secs(90)),
+        };
 
         let answer = {
             let _turn = limiter.turn().await;

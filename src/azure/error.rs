@@ -96,7 +96,7 @@ impl fmt::Display for Error {
             Kind::Settling => write!(f, "{it} has not finished an earlier change"),
             Kind::Throttled => write!(f, "{it} is throttling requests"),
             Kind::Unavailable => write!(f, "{it} is unavailable"),
-            Kind::Exists | Kind::NotSupported | Kind::Rejected => {
+            Kind::Conflict | Kind::Exists | Kind::NotSupported | Kind::Rejected => {
                 write!(f, "{it} rejected the request")
             }
         }?;
@@ -165,12 +165,16 @@ impl Explain for Error {
             Kind::TokenRefused | Kind::WrongTenant => {
                 "log in to the vault's tenant: `az login --tenant TENANT`".into()
             }
+            // No built-in role fits a node: even Secrets User may list every name.
+            Kind::NoRole if on_node => format!(
+                "a new role assignment can take 10 minutes; if there is none, run \
+                 `bootseal provision -g \"$(az keyvault show -n {vault} --query resourceGroup -o tsv)\" \
+                 --vault {vault} --identity '{identity}'`"
+            ),
             Kind::NoRole => format!(
                 "a new role assignment can take 10 minutes; if there is none, run \
-                 `bootseal provision`, or `az role assignment create --assignee '{}' --role \
-                 'Key Vault Secrets {}' --scope \"$(az keyvault show -n {vault} --query id -o tsv)\"`",
-                if identity.starts_with('/') { "CLIENT_ID" } else { identity },
-                if on_node { "User" } else { "Officer" }
+                 `bootseal provision`, or `az role assignment create --assignee YOU --role \
+                 'Key Vault Secrets Officer' --scope \"$(az keyvault show -n {vault} --query id -o tsv)\"`"
             ),
             Kind::NoAccessPolicy => format!(
                 "the vault uses access policies: `az keyvault set-policy -n {vault} \
@@ -200,6 +204,10 @@ impl Explain for Error {
             Kind::NotFound => "check the subscription, the resource group and the names".into(),
             Kind::Throttled | Kind::Unavailable | Kind::Settling | Kind::BeingDeleted => {
                 "try again later, or with a longer --deadline".into()
+            }
+            Kind::Conflict => {
+                "if `az keyvault list-deleted` shows the name, run `az keyvault recover -n NAME`"
+                    .into()
             }
             Kind::SoftDeleted | Kind::Exists | Kind::NotSupported | Kind::Rejected => return None,
         })

@@ -54,6 +54,8 @@ pub enum Kind {
     SoftDeleted,
     /// Another change is under way, or a new object has not reached this server yet.
     Settling,
+    /// Another change to the vault is under way, or a deleted vault holds its name.
+    Conflict,
     /// The role assignment or vault name exists already.
     Exists,
     /// The vault has no soft delete, so there is nothing to purge.
@@ -167,12 +169,14 @@ fn resource_manager_kind(status: u16, code: &str) -> Kind {
             Kind::WrongTenant
         }
         (401, _) => Kind::TokenRefused,
-        (_, "PrincipalNotFound" | "RoleDefinitionDoesNotExist" | "ConflictError") => Kind::Settling,
+        // A role that is absent has this code with 404; one that is too new to assign, with 400.
+        (404, _) => Kind::NotFound,
+        (_, "PrincipalNotFound" | "RoleDefinitionDoesNotExist") => Kind::Settling,
+        (_, "ConflictError") => Kind::Conflict,
         (_, "RoleAssignmentExists" | "VaultAlreadyExists" | "RoleDefinitionHasAssignments") => {
             Kind::Exists
         }
         (403, _) => Kind::Forbidden,
-        (404, _) => Kind::NotFound,
         _ => Kind::Rejected,
     }
 }

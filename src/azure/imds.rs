@@ -37,6 +37,15 @@ impl Metadata {
         Arc::new(ManagedIdentity { metadata: self.clone(), identity })
     }
 
+    /// Whether this is an Azure machine. The service refuses a bare request at once, while a
+    /// real token can take seconds; elsewhere the address is silent, or is another cloud's.
+    #[cfg(feature = "publish")]
+    pub async fn is_there(&self) -> bool {
+        let request = Request::new(self.url("identity/oauth2/token"), Method::Get);
+        let answer = exchange(&*self.wire, &request, Duration::from_secs(1), MAX_ANSWER).await;
+        answer.is_ok_and(|answer| matches!(*answer.status(), 400 | 410 | 429))
+    }
+
     /// Why this machine may boot from the same custom data again, if it may.
     #[cfg(feature = "node")]
     pub async fn boots_again(
@@ -62,13 +71,18 @@ impl Metadata {
         })
     }
 
+    fn url(&self, path: &str) -> Url {
+        let mut url = self.endpoint.clone();
+        url.set_path(&format!("{}/metadata/{path}", self.endpoint.path().trim_end_matches('/')));
+        url
+    }
+
     async fn get<T: DeserializeOwned>(
         &self,
         path: &str,
         query: &[(&str, &str)],
     ) -> Result<T, Fault> {
-        let mut url = self.endpoint.clone();
-        url.set_path(&format!("{}/metadata/{path}", self.endpoint.path().trim_end_matches('/')));
+        let mut url = self.url(path);
         url.query_pairs_mut().extend_pairs(query);
         let mut request = Request::new(url, Method::Get);
         request.insert_header("metadata", "true");

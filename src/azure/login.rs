@@ -1,7 +1,6 @@
 //! The operator side's logins.
 
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use azure_core::cloud::CustomConfiguration;
 use azure_core::credentials::{AccessToken, TokenCredential, TokenRequestOptions};
@@ -11,13 +10,11 @@ use azure_core::http::{
 use azure_identity as sdk;
 
 use super::fault::{Fault, Kind};
+use super::imds::Metadata;
 use super::retry::attempt_timeout;
 use super::wire::{exchange, fault_in};
 use super::{Cloud, Network};
 use crate::settings::Login;
-
-/// Off Azure, the metadata address does not answer at all.
-const METADATA_PROBE: Duration = Duration::from_secs(1);
 
 /// A credential of the chosen kind, set up from the usual `AZURE_*` variables.
 ///
@@ -28,7 +25,7 @@ pub fn login(network: &Network, choice: Login) -> Arc<dyn TokenCredential> {
     let kinds = [WorkloadIdentity, ClientSecret, ManagedIdentity, AzureCli];
     let kinds = kinds.into_iter().filter(|&kind| choice == Auto || choice == kind);
     let links = kinds.map(|kind| (kind, build(network, kind))).collect();
-    Arc::new(Chain { links, chosen: OnceLock::new() })
+    Arc::new(Chain { links, metadata: network.metadata(), chosen: OnceLock::new() })
 }
 
 enum Setup {
@@ -124,6 +121,7 @@ impl HttpClient for Bounded {
 
 struct Chain {
     links: Vec<(Login, Setup)>,
+    metadata: Metadata,
     /// Once one login has worked, no other is tried.
     chosen: OnceLock<Arc<dyn TokenCredential>>,
 }
@@ -144,21 +142,21 @@ impl TokenCredential for Chain {
             let (why, last) = match setup {
                 Setup::Absent(why) => ((*why).into(), false),
                 Setup::Broken(why) => (why.clone(), true),
-                Setup::Ready(credential) => {
-                    let patience = if guessing { METADATA_PROBE } else { Duration::MAX };
-                    match tokio::time::timeout(patience, credential.get_token(scopes, None)).await {
-                        Ok(Ok(token)) => {
-                            tracing::debug!("logged in with {kind}");
-                            self.chosen.get_or_init(|| Arc::clone(credential));
-                            return Ok(token);
-                        }
-                        Ok(Err(error)) => match fault_in(&error) {
-                            fault if guessing || is_refusal(&fault) => (fault.detail, !guessing),
-                            fault => return Err(fault.into()),
-                        },
-                        Err(_) => ("the metadata service does not answer".into(), false),
-                    }
+                Setup::Ready(_) if guessing && !self.metadata.is_there().await => {
+                    ("the metadata service does not answer".into(), false)
                 }
+                Setup::Ready(credential) => match credential.get_token(scopes, None).await {
+                    Ok(token) => {
+                        tracing::debug!("logged in with {kind}");
+                        self.chosen.get_or_init(|| Arc::clone(credential));
+                        return Ok(token);
+                    }
+                    // A passing fault is for the retry table, and no reason to become someone else.
+                    Err(error) => match fault_in(&error) {
+                        fault if is_refusal(&fault) => (fault.detail, !guessing),
+                        fault => return Err(fault.into()),
+                    },
+                },
             };
             tried.push(format!("{kind}: {why}"));
             if last {

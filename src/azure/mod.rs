@@ -16,7 +16,7 @@ pub(crate) mod resolver;
 pub(crate) mod retry;
 pub(crate) mod store;
 pub(crate) mod vault;
-mod wire;
+pub(crate) mod wire;
 
 pub use azure_core::credentials::TokenCredential;
 pub use cloud::{Cloud, Suffix};

@@ -9,7 +9,6 @@ use url::{Host, Url};
 use super::cloud::{Cloud, Suffix};
 use super::imds::Metadata;
 use super::resolver::is_localhost;
-pub(crate) use super::wire::crypto;
 use super::wire::{Http, Route};
 use crate::settings::{self, Settings, Side};
 use crate::text::Invalid;
@@ -99,6 +98,11 @@ impl Network {
         let roots = (self.metadata.scheme() == "https").then(|| self.roots.clone());
         let wire = self.transport.clone().unwrap_or_else(|| Http::new(Route::Direct, roots));
         Metadata::new(wire, self.metadata.clone())
+    }
+
+    /// A bare HTTP client with this network's proxy and trust roots, for other requests to `vault`.
+    pub fn client(&self, vault: &VaultUrl) -> Arc<dyn HttpClient> {
+        self.wire(vault.url(), 0)
     }
 
     /// A client for one origin, with `connections` to it opened in the background.

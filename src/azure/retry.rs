@@ -64,6 +64,7 @@ pub fn patience(side: Side, call: Call, kind: Kind) -> Patience {
         NotFound if call == Call::Read => seconds(2),
         NotFound if call == Call::Purge => seconds(10),
         BeingDeleted if purging => Patience::ToDeadline,
+        Conflict => seconds(30),
 
         Clock | IdentityNotFound | NoAccessPolicy | Firewall | PrivateOnly | NotFound
         | BeingDeleted | Untrusted | Misdirected | Login | WrongTenant | Disabled | Forbidden

@@ -51,13 +51,6 @@ pub struct Removal {
     pub not_purged: Option<String>,
 }
 
-impl Removal {
-    pub(crate) fn add(&mut self, other: Self) {
-        self.deleted += other.deleted;
-        self.not_purged = self.not_purged.take().or(other.not_purged);
-    }
-}
-
 const PROTECTED: &str = "the vault has purge protection";
 
 impl Vault {
@@ -141,15 +134,25 @@ impl Vault {
         if deleted > 0 {
             tokio::time::sleep(pause).await;
         }
-        let purges = names.iter().zip(deletions).map(|(name, deletion)| {
-            let fresh = deletion == Deletion::Purgeable;
-            self.purge(name, if fresh { Call::Purge } else { Call::PurgeIfThere }, budget)
+        let calls = deletions.into_iter().map(|deletion| match deletion {
+            Deletion::Purgeable => Call::Purge,
+            _ => Call::PurgeIfThere,
         });
-        let not_purged = match join_all(purges).await.into_iter().find_map(Result::err) {
-            Some(error) if error.exit() == Exit::TryAgain => return Err(error),
-            Some(error) if error.kind() == Kind::Forbidden => Some(PROTECTED.into()),
-            refusal => refusal.map(|error| error.to_string()),
-        };
+        let not_purged = self.purge_all(names.iter().zip(calls), budget).await?;
         Ok(Removal { deleted, not_purged })
+    }
+
+    /// A refusal is no error, since the secrets are deleted all the same. It is returned, in words.
+    pub async fn purge_all(
+        &self,
+        secrets: impl Iterator<Item = (&String, Call)>,
+        budget: &Budget,
+    ) -> Result<Option<String>, Error> {
+        let purges: Vec<_> = secrets.map(|(name, call)| self.purge(name, call, budget)).collect();
+        match join_all(purges).await.into_iter().find_map(Result::err) {
+            Some(error) if error.exit() == Exit::TryAgain => Err(error),
+            Some(error) if error.kind() == Kind::Forbidden => Ok(Some(PROTECTED.into())),
+            refusal => Ok(refusal.map(|error| error.to_string())),
+        }
     }
 }

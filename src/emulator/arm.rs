@@ -272,7 +272,8 @@ impl Resources {
             "DELETE" => {
                 Ok(self.roles.remove(id).map_or(Answer::empty(204), |r| Answer::json(200, r)))
             }
-            _ => found(self.roles.get(id).cloned()),
+            _ => found(self.roles.get(id).cloned())
+                .map_err(|_| Answer::error(404, "RoleDefinitionDoesNotExist", "No such role.")),
         }
     }
 

@@ -148,10 +148,9 @@ impl Secrets {
             self.0.remove(&key);
             return None;
         };
-        self.0.get_mut(&key).map(|secret| {
-            secret.state = state;
-            secret
-        })
+        let secret = self.0.get_mut(&key)?;
+        secret.state = state;
+        Some(secret)
     }
 
     fn in_state(&mut self, name: &str, state: State, turn: &Turn) -> Result<&mut Secret, Answer> {

@@ -37,6 +37,14 @@ impl Agent {
             Err(error) if error.exit() == Exit::Gone && semaphores::payload_has_run() => {
                 retire::retire(&lock, "the payload has run, and its secret is gone", None)
             }
+            Err(error) if error.exit() == Exit::Gone && retire::inherit(&ticket.claim.name)? => {
+                let why = "this disk ran the payload as another instance, and its secret is gone";
+                tracing::warn!("{why}; it is not run again");
+                lock.record("took over the residue", |state| {
+                    state.name = Some(ticket.claim.name.clone())
+                })?;
+                retire::retire(&lock, why, None)
+            }
             Err(error) => Err(error.into()),
         }
     }

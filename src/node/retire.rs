@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::state::{Lock, Secrets, State};
 use super::{Agent, Error, Fetcher, memory, paths, source, system, watched};
 use crate::azure::retry::Budget;
-use crate::envelope::Mode;
+use crate::envelope::{Mode, Name};
 use crate::files::{self, failed};
 use crate::settings::Side;
 use crate::{Exit, Explain, Ticket};
@@ -22,8 +22,8 @@ const CLEAN_UP_DEADLINE: Duration = Duration::from_secs(180);
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Receipt {
-    /// Where in cloud-init's source each warning was raised.
-    warnings: Vec<String>,
+    /// Signs that a part of the payload was not applied, in words.
+    doubts: Vec<String>,
     /// Accounts that a boot without the payload made, and that the payload does not ask for.
     unwanted_accounts: Vec<String>,
 }
@@ -40,11 +40,27 @@ pub fn doubt() -> Result<Option<String>, Error> {
     Ok(if !system::cloud_init_succeeded()? {
         Some("cloud-init ended in error".into())
     } else {
-        receipt()?
-            .warnings
-            .first()
-            .map(|at| format!("cloud-init warned of a part of the payload, at {at}"))
+        receipt()?.doubts.into_iter().next()
     })
+}
+
+/// Takes over the residue of an earlier instance on this disk that retired from the same seal.
+///
+/// A disk that is restored from a backup, or moved to another VM, is a new instance to cloud-init,
+/// with the old custom data.
+pub fn inherit(name: &Name) -> Result<bool, Error> {
+    for instance in paths::files_in(&Path::new(paths::CLOUD).join("instances"))? {
+        let old = instance.join("bootseal");
+        if old.join("retired").exists() && State::load_from(&old)?.name.as_ref() == Some(name) {
+            for file in ["handoff.py", "residue.yaml", "residue"] {
+                let content =
+                    std::fs::read(old.join(file)).map_err(failed("read", &old.join(file)))?;
+                files::write(&paths::state(file), content)?;
+            }
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// From here on the machine boots on its residue.

@@ -72,7 +72,11 @@ pub struct Event {
 
 impl State {
     pub fn load() -> Result<Self, Error> {
-        let Some(bytes) = paths::read_if_there(&paths::state("state.json"))? else {
+        Self::load_from(&paths::state(""))
+    }
+
+    pub fn load_from(folder: &Path) -> Result<Self, Error> {
+        let Some(bytes) = paths::read_if_there(&folder.join("state.json"))? else {
             let secrets = Secrets::Pending;
             return Ok(Self {
                 version: VERSION,

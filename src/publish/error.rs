@@ -26,6 +26,11 @@ pub enum Error {
     /// The seal was revoked while it was being updated.
     #[error("the stub was revoked during the update")]
     Revoked,
+    /// The update was written, but the check that no revoke came just before it failed.
+    #[error(
+        "the payload is updated, but it is not certain that the stub was not being revoked: {0}"
+    )]
+    Unconfirmed(azure::Error),
     /// The upload took so long that a sweep could soon take its chunks for garbage.
     #[error("the upload took over 20 minutes, and was abandoned")]
     Abandoned,
@@ -54,7 +59,7 @@ impl From<ReadError> for Error {
 impl Explain for Error {
     fn exit(&self) -> Exit {
         match self {
-            Self::Azure(error) => error.exit(),
+            Self::Azure(error) | Self::Unconfirmed(error) => error.exit(),
             Self::Invalid(_) => Exit::Usage,
             Self::Envelope(_) | Self::Stub(_) | Self::NotShared | Self::NotOurs => Exit::BadData,
             Self::Revoked => Exit::Gone,
@@ -73,6 +78,7 @@ impl Explain for Error {
                 Some("seal the new payload; --shared makes a stub that can be updated".into())
             }
             Self::Revoked => Some("seal the payload again for a new stub".into()),
+            Self::Unconfirmed(_) => Some("if someone revoked it just now, revoke it again".into()),
             Self::Abandoned => Some("try again; `bootseal sweep` removes what was uploaded".into()),
             Self::NotOurs => {
                 Some("nothing was deleted; check the name, or upgrade bootseal".into())

@@ -33,26 +33,33 @@ impl Publisher {
     /// Whoever has the name may revoke, whatever the owner.
     pub async fn revoke(&self, name: &Name) -> Result<Removal, Error> {
         let budget = self.budget().per_request();
-        let mut names = vec![name.to_string()];
-        match self.head(name, &budget).await? {
+        let (names, is_all) = match self.head(name, &budget).await? {
             Found::Foreign => return Err(Error::NotOurs),
-            Found::Head { mode: Mode::OneMachine, pin, .. } => names = pin.secrets(name),
-            // Only a listing shows old generations, or the chunks of a head that is gone.
-            Found::Head { .. } | Found::Unreadable | Found::Nothing => {
-                for pages in
-                    [self.vault.pages(budget.clone()), self.vault.deleted_pages(budget.clone())]
-                {
-                    let mut pages = self.marked(pages);
-                    while let Some((secrets, _)) = pages.try_next().await? {
-                        let chunks = secrets
-                            .into_iter()
-                            .filter(|s| s.tags.head == *name && s.generation.is_some());
-                        names.extend(chunks.map(|chunk| chunk.entry.name));
-                    }
-                }
+            Found::Head { mode, pin, .. } => (pin.secrets(name), mode == Mode::OneMachine),
+            Found::Unreadable | Found::Nothing => (vec![name.to_string()], false),
+        };
+        // The stub must be dead before a listing, which can be slow or be refused.
+        let first = self.vault.remove(&names, Duration::ZERO, &budget).await?;
+        if is_all {
+            return Ok(first);
+        }
+
+        // Only a listing shows old generations, or the chunks of a head that is gone.
+        let mut rest = Vec::new();
+        for pages in [self.vault.pages(budget.clone()), self.vault.deleted_pages(budget.clone())] {
+            let mut pages = self.marked(pages);
+            while let Some((mut secrets, _)) = pages.try_next().await? {
+                secrets.retain(|secret| {
+                    secret.tags.head == *name && !names.contains(&secret.entry.name)
+                });
+                rest.extend(secrets.into_iter().map(|chunk| chunk.entry.name));
             }
         }
-        Ok(self.vault.remove(&names, Duration::ZERO, &budget).await?)
+        let rest = self.vault.remove(&rest, Duration::ZERO, &budget).await?;
+        Ok(Removal {
+            deleted: first.deleted + rest.deleted,
+            not_purged: first.not_purged.or(rest.not_purged),
+        })
     }
 
     /// Revokes a one-machine seal by its ticket's pin, which needs no listing even if it is gone.

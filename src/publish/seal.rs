@@ -105,7 +105,7 @@ impl Publisher {
             node: options.node.clone(),
         };
         let stub = Stub::new(&ticket)?;
-        self.upload(&envelope, &tags, &self.budget()).await?;
+        self.upload(&envelope, &tags, &self.budget(), async { Ok(()) }).await?;
         Ok(Sealed { stub, ticket, chunks: envelope.pin.chunks })
     }
 
@@ -151,13 +151,20 @@ impl Publisher {
 
         // A vault has no conditional write, so a revoke can come between the read and the write.
         // While it deletes, the write is refused. After its purge the write makes a new secret,
-        // which shows in that the version that was read is gone.
+        // which shows in that the version that was read is gone. That is checked before the head
+        // is written, and again after it for the moment in between.
+        let still_there = || async {
+            self.vault.get(name, Some(&entry.version), Call::Read, &self.budget()).await.map(drop)
+        };
         let outcome = async {
-            self.upload(&envelope, &tags, &budget).await?;
-            Ok(self.vault.get(name, Some(&entry.version), Call::Probe, &budget).await?)
+            self.upload(&envelope, &tags, &budget, still_there()).await?;
+            still_there().await.map_err(|error| match error.kind() {
+                Kind::NotFound => error.into(),
+                _ => Error::Unconfirmed(error),
+            })
         };
         match outcome.await {
-            Ok(_) => Ok(Updated { written: envelope.pin.chunks }),
+            Ok(()) => Ok(Updated { written: envelope.pin.chunks }),
             Err(Error::Azure(error))
                 if matches!(
                     error.kind(),
@@ -173,7 +180,13 @@ impl Publisher {
     }
 
     /// The head goes last: until then the seal does not exist.
-    async fn upload(&self, envelope: &Envelope, tags: &Tags, budget: &Budget) -> Result<(), Error> {
+    async fn upload(
+        &self,
+        envelope: &Envelope,
+        tags: &Tags,
+        budget: &Budget,
+        before_head: impl Future<Output = Result<(), crate::azure::Error>>,
+    ) -> Result<(), Error> {
         let (names, done) = (envelope.pin.secrets(&tags.head), AtomicUsize::new(0));
         let write = |index: usize| {
             let (name, done) = (&names[index], &done);
@@ -188,6 +201,7 @@ impl Publisher {
         let began = SystemTime::now();
         let all = async {
             try_join_all((1..names.len()).map(write)).await?;
+            before_head.await?;
             // The timeout's clock stands still while a laptop sleeps.
             if began.elapsed().is_ok_and(|taken| taken > ABANDON_AFTER) {
                 return Err(Error::Abandoned);

@@ -11,7 +11,6 @@ use super::list::MarkedPage;
 use super::revoke::Found;
 use super::tags::{Marked, Tags};
 use super::{Error, Publisher};
-use crate::azure::Removal;
 use crate::azure::retry::{Budget, Call};
 use crate::envelope::{Mode, Name};
 use crate::text::words;
@@ -107,13 +106,13 @@ impl Publisher {
             .try_buffer_unordered(PAGES_AT_ONCE)
             .boxed();
 
-        let (mut garbage, mut removal) = (0, Removal::default());
-        while let Some((found, removed)) = outcomes.try_next().await? {
+        let mut swept = Swept::default();
+        while let Some((found, not_purged)) = outcomes.try_next().await? {
             found.iter().for_each(&mut each);
-            garbage += found.len();
-            removal.add(removed);
+            swept.garbage += found.len();
+            swept.not_purged = swept.not_purged.or(not_purged);
         }
-        Ok(Swept { garbage, not_purged: removal.not_purged })
+        Ok(swept)
     }
 
     async fn sweep_page(
@@ -122,22 +121,21 @@ impl Publisher {
         deleted: bool,
         options: &SweepOptions,
         budget: &Budget,
-    ) -> Result<(Vec<Garbage>, Removal), Error> {
+    ) -> Result<(Vec<Garbage>, Option<String>), Error> {
         secrets.retain(|secret| secret.tags.owner == self.owner);
         let age = |secret: &Marked| now?.duration_since(secret.entry.changed?).ok();
-        let mut removal = Removal::default();
 
         if deleted {
             secrets.retain(|secret| secret.entry.purgeable && age(secret) >= Some(GRACE));
             let doomed = secrets.iter().filter(|_| !options.dry_run);
-            try_join_all(
-                doomed.map(|s| self.vault.purge(&s.entry.name, Call::PurgeIfThere, budget)),
-            )
-            .await?;
+            let doomed: Vec<_> =
+                doomed.map(|secret| (&secret.entry.name, Call::PurgeIfThere)).collect();
+            let not_purged = self.vault.purge_all(doomed.into_iter(), budget).await?;
+            secrets.retain(|_| not_purged.is_none());
             let found = secrets
                 .into_iter()
                 .map(|s| Garbage { name: s.entry.name, reason: Reason::Unpurged });
-            return Ok((found.collect(), removal));
+            return Ok((found.collect(), not_purged));
         }
 
         // Each head is read after its chunks were listed, so it is at least as new as they are.
@@ -155,12 +153,12 @@ impl Publisher {
                 found.iter().filter(|_| !options.dry_run).map(|g| g.name.clone()).collect();
             Ok::<_, Error>((found, self.vault.remove(&names, PURGE_PAUSE, budget).await?))
         });
-        let mut found = Vec::new();
+        let (mut found, mut not_purged) = (Vec::new(), None);
         for (secrets, removed) in try_join_all(sweeps).await? {
             found.extend(secrets);
-            removal.add(removed);
+            not_purged = not_purged.or(removed.not_purged);
         }
-        Ok((found, removal))
+        Ok((found, not_purged))
     }
 }
 

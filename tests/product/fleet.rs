@@ -10,7 +10,7 @@ use bootseal::{Exit, Explain};
 use futures::future::join_all;
 use tokio::time::{Instant, sleep};
 
-use crate::support::{Cloud, noise, options, raw};
+use crate::support::{Cloud, noise, options, raw, refusal};
 
 const HOUR: Duration = Duration::from_secs(3601);
 
@@ -223,4 +223,32 @@ fn every_operation_can_run_on_another_thread() {
         });
         assert_eq!(spawned.await.unwrap().unwrap().deleted, 3);
     });
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_update_never_writes_a_head_once_it_can_see_a_revoke_and_one_404_is_not_a_revoke() {
+    let cloud = Cloud::with(|config| config.transition_ms = 0);
+    let ticket = cloud.seal("old", Mode::Shared).await;
+    let (version, action) = (format!("{}/", ticket.claim.name), refusal(404, "SecretNotFound", ""));
+    cloud.script(Fault {
+        path: Some(version),
+        skip: 2,
+        times: Some(1),
+        action,
+        ..Fault::default()
+    });
+    cloud.publisher.update(&ticket, &raw("new")).await.unwrap();
+    cloud.azure.configure(|config| assert_eq!(config.faults[0].times, Some(0)));
+
+    let (writes, slow_chunk) = (cloud.count("PUT"), Action::DelayMs(3000));
+    cloud.script(Fault { method: Some("PUT".into()), action: slow_chunk, ..Fault::default() });
+    let (newer, revoke) = (raw("newer"), async {
+        sleep(Duration::from_secs(1)).await;
+        cloud.publisher.revoke(&ticket.claim.name).await.unwrap()
+    });
+    assert_eq!(
+        tokio::join!(cloud.publisher.update(&ticket, &newer), revoke).0,
+        Err(Error::Revoked)
+    );
+    assert_eq!((cloud.count("PUT"), cloud.azure.snapshot().is_empty()), (writes + 1, true));
 }

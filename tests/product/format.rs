@@ -123,7 +123,8 @@ fn no_changed_character_of_any_chunk_opens() {
     for mode in [Mode::OneMachine, Mode::Shared] {
         let (claim, chunks) = sealed(&noise(2, 19_300), mode).unwrap();
         for (index, chunk) in chunks.iter().enumerate() {
-            let near_an_end = |at: &usize| *at < 300 || chunk.len() - at < 8 || at % 499 == 0;
+            let near_an_end =
+                |at: &usize| *at < 300 || chunk.len() - at < 8 || at.is_multiple_of(499);
             for at in (0..chunk.len()).filter(near_an_end) {
                 let mut changed = chunks.clone();
                 changed[index]

@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use bootseal::emulator::{CLIENT_SECRET, Fault, Service};
+use bootseal::emulator::{Action, CLIENT_SECRET, Fault, Service};
 
 use crate::programs::{Desk, Ran, run};
 
@@ -32,9 +32,14 @@ async fn workload_identity_and_a_client_secret_log_in_and_outlast_a_hiccup() {
 async fn a_managed_identity_logs_in() {
     let desk = Desk::new();
     desk.azure.configure(|config| config.principal("operator").attached = true);
-    list(&desk, &[]).await.ok();
     list(&desk, &[("BOOTSEAL_CREDENTIAL", "managed-identity")]).await.ok();
-    assert_eq!(asked(&desk, Service::Metadata), 2);
+    assert_eq!(asked(&desk, Service::Metadata), 1);
+    // After the probe, neither a slow token nor a hiccup makes `auto` go on to the next login.
+    for action in [Action::DelayMs(1200), Action::HangUp] {
+        let fault = Fault { skip: 1, times: Some(1), action, ..Fault::default() };
+        desk.azure.configure(|config| config.faults = vec![fault]);
+        list(&desk, &[]).await.ok();
+    }
 }
 
 #[tokio::test]

@@ -86,6 +86,7 @@ fn what_cloud_init_accepts_is_sealed_byte_for_byte() {
 fn what_cloud_init_would_skip_or_leak_is_refused_by_cause_and_line_but_never_quoted() {
     let config = |body: &str| format!("#cloud-config\n{body}").into_bytes();
     let jinja = |body: &str| format!("## template: jinja\n{body}").into_bytes();
+    let packed = "application/x-gzip\r\nContent-Transfer-Encoding: base64";
     let cases: Vec<(Vec<u8>, &str)> = vec![
         (b" \n".into(), "the payload is empty"),
         (b"runcmd: [SECRET]\n".into(), "line 1: it does not start with `#cloud-config`"),
@@ -141,6 +142,10 @@ fn what_cloud_init_would_skip_or_leak_is_refused_by_cause_and_line_but_never_quo
         ),
         (gzip(config("a: [SECRET\n")), "invalid YAML"),
         (gzip(CLEAN)[..20].into(), "does not decompress"),
+        (
+            mime(&[(packed, &BASE64_STANDARD.encode(gzip(CLEAN)))]).into(),
+            "part 1, line 3: cloud-init garbles",
+        ),
         (br#"{"ignition": {"version": "3.4.0"}, "a": "SECRET"}"#.into(), "an Ignition config"),
         (b"version: v1alpha1\nmachine:\n  token: SECRET\n".into(), "a Talos machine config"),
         (include_bytes!("../vectors/stub-1.txt").into(), "already sealed"),

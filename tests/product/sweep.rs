@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bootseal::azure::Kind;
-use bootseal::emulator::{Action, Fault};
+use bootseal::emulator::{Action, Fault, Right};
 use bootseal::envelope::Mode;
 use bootseal::publish::{Error, Listed, Reason, SweepOptions};
 use futures::TryStreamExt;
@@ -210,4 +210,21 @@ async fn a_revoke_that_was_interrupted_at_any_request_is_finished_by_the_next() 
         cloud.publisher.revoke(&name).await.unwrap();
         assert!(cloud.azure.snapshot().is_empty(), "{mode} at {skip}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn without_the_right_to_purge_or_to_list_the_rest_is_still_done() {
+    let cloud = Cloud::new();
+    let without =
+        |right| cloud.azure.configure(|c| c.principal("operator").rights.retain(|r| *r != right));
+    without(Right::Purge);
+    for _ in 0..2 {
+        cloud.seal("data", Mode::OneMachine).await;
+        sleep(61 * MINUTE).await;
+        assert_eq!(sweep(&cloud, |o| o.older_than = Some(MINUTE)).await, [Reason::Old]);
+    }
+    without(Right::List);
+    let shared = cloud.seal("pool", Mode::Shared).await;
+    assert!(cloud.publisher.revoke(&shared.claim.name).await.is_err());
+    assert_eq!(cloud.secrets(), [""; 0]);
 }

@@ -81,7 +81,8 @@ fn every_known_resource_manager_answer_has_its_verdict() {
     for (status, code, verdict) in [
         (400, "PrincipalNotFound", Wait),
         (400, "RoleDefinitionDoesNotExist", Wait),
-        (409, "ConflictError", Wait),
+        (409, "ConflictError", seconds(30)),
+        (404, "RoleDefinitionDoesNotExist", Fail),
         (429, "TooManyRequests", Wait),
         (409, "RoleAssignmentExists", Fail),
         (400, "RoleAssignmentUpdateNotPermitted", Fail),

@@ -65,14 +65,12 @@ pub fn outline(template: &str) -> Result<Outline, Problem> {
                 outline.certain = false;
                 outline.has_expressions = true;
                 let word = inside.split(|c: char| !c.is_alphanumeric()).next().unwrap_or_default();
-                match word.strip_prefix("end") {
-                    Some(block) if BLOCKS.contains(&block) => {
-                        if blocks.pop().is_none_or(|(open, _)| open != block) {
-                            return Err(fail("this ends a block that is not open", start));
-                        }
-                    }
-                    _ if BLOCKS.contains(&word) => blocks.push((word, start)),
-                    _ => {}
+                if BLOCKS.contains(&word) {
+                    blocks.push((word, start));
+                } else if let Some(block) = word.strip_prefix("end").filter(|b| BLOCKS.contains(b))
+                {
+                    let ended = blocks.pop().filter(|(open, _)| *open == block);
+                    ended.ok_or_else(|| fail("this ends a block that is not open", start))?;
                 }
             }
             _ => {}

@@ -62,13 +62,14 @@ fn mime(data: &[u8], findings: &mut Findings) -> Format {
 
 fn mime_part(leaf: &ParsedMail, place: Place, findings: &mut Findings) -> Result<(), Problem> {
     let body = zeroize::Zeroizing::new(leaf.get_body_raw().map_err(|_| Flaw::Mime)?);
-    let kind = leaf.ctype.mimetype.as_str();
-    if kind.starts_with("application/") && body.starts_with(GZIP) {
-        typed_part(&gunzip(&body)?, "text/plain", place, findings);
-        return Ok(());
-    }
+    let is_gzip = leaf.ctype.mimetype.starts_with("application/") && body.starts_with(GZIP);
+    let (body, kind) =
+        if is_gzip { (gunzip(&body)?, "text/plain") } else { (body, &*leaf.ctype.mimetype) };
     let encoding = leaf.headers.get_first_value("Content-Transfer-Encoding").unwrap_or_default();
-    if !["base64", "quoted-printable"].contains(&encoding.trim().to_ascii_lowercase().as_str()) {
+    // cloud-init treats what it has decompressed as a part without any encoding.
+    if is_gzip
+        || !["base64", "quoted-printable"].contains(&encoding.trim().to_ascii_lowercase().as_str())
+    {
         let text = str::from_utf8(&body)
             .map_err(|error| Flaw::NotUtf8.at(line_at(&body, error.valid_up_to())))?;
         // Python turns Latin-1 letters into invalid bytes, which lose the part, and writes all

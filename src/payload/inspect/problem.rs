@@ -47,7 +47,7 @@ pub(super) enum Flaw {
     FalseMime,
     #[error("it is a MIME message without any part that can be read")]
     Mime,
-    #[error("cloud-init garbles text that is not ASCII in a MIME part that is not base64")]
+    #[error("cloud-init garbles text that is not ASCII in a MIME part that is gzip, or not base64")]
     RawUnicode,
     #[error("invalid YAML: {0}")]
     Yaml(&'static str),
@@ -127,7 +127,9 @@ impl Explain for Problem {
             Flaw::Sealed => "use it as custom data as it is, or seal the original payload",
             Flaw::Ignition | Flaw::Talos => "bootseal works on images that boot with cloud-init",
             Flaw::FalseMime => "write that file with `encoding: b64`",
-            Flaw::RawUnicode => "encode the part with `Content-Transfer-Encoding: base64`",
+            Flaw::RawUnicode => {
+                "encode the part with `Content-Transfer-Encoding: base64`, and no gzip"
+            }
             Flaw::Command(..) => "put the whole command in quotes, or in a `|` block",
             Flaw::Jinja(_) => "put text that is not jinja between {% raw %} and {% endraw %}",
             _ => "correct it and try again; nothing was uploaded",

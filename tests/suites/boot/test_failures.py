@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 from support.compare import canaries
-from support.payloads import CANARY, IMAGE_FILES, KUBEADM, SMALL
+from support.payloads import CANARY, IMAGE_FILES, KUBEADM, SMALL, mime
 
 GIVE_UP = ("--node-boot-deadline=0s", "--node-deadline=0s")
 ALL_RIGHTS = ["get", "delete", "purge"]
@@ -18,7 +18,11 @@ def host_key(machine):
 
 def assert_loud_and_reachable(machine, cause):
     assert machine.cloud_init_status() == "error"
-    (line,) = {line.strip() for line in machine.console().splitlines() if line.startswith("bootseal: bootstrap failed")}
+    (line,) = {
+        line.strip()
+        for line in machine.console().splitlines()
+        if line.startswith("bootseal: bootstrap failed")
+    }
     assert cause in line
     assert cause in machine.run("journalctl -t bootseal-agent -p err")
     assert machine.ssh("echo in").stdout == "in\n"
@@ -43,7 +47,9 @@ def refused(new_machine, azure, payload=SMALL, options=GIVE_UP):
 def test_a_grant_that_comes_later_heals_the_machine_with_no_reboot_and_no_human(new_machine, azure):
     machine = refused(new_machine, azure, options=["--node-boot-deadline=1s"])
     machine.start()
-    machine.wait_until("the unit", lambda: "waiting: " in machine.run("journalctl -u bootseal-agent", check=False))
+    machine.wait_until(
+        "the unit", lambda: "waiting: " in machine.run("journalctl -u bootseal-agent", check=False)
+    )
     assert_loud_and_reachable(machine, 'vault "emulator" refused identity')
     key = host_key(machine)
 
@@ -51,8 +57,10 @@ def test_a_grant_that_comes_later_heals_the_machine_with_no_reboot_and_no_human(
     assert (status["state"], status["last_error"]["exit"]) == ("failed", 75)
     assert "keeps trying" in status["next"]
     doctor = json.loads(machine.run("bootseal-agent doctor --json", check=False))
-    assert [check["link"] for check in doctor["checks"] if check["verdict"] == "broken"] == ["rights"]
-    assert "az role assignment create" in doctor["checks"][-1]["remedy"]
+    assert [check["link"] for check in doctor["checks"] if check["verdict"] == "broken"] == [
+        "rights"
+    ]
+    assert "bootseal provision -g" in doctor["checks"][-1]["remedy"]
     assert not azure.requests(method="DELETE")
 
     azure.set_principal("node", rights=ALL_RIGHTS)
@@ -126,7 +134,9 @@ def test_an_account_that_only_the_failed_boot_made_is_locked(new_machine, azure)
     azure.set_principal("node", rights=ALL_RIGHTS)
     machine.run("bootseal-agent run")
     assert machine.ssh("true").returncode != 0
-    expiry = {line.split(":")[0]: line.split(":")[7] for line in machine.read("/etc/shadow").splitlines()}
+    expiry = {
+        line.split(":")[0]: line.split(":")[7] for line in machine.read("/etc/shadow").splitlines()
+    }
     assert (expiry["debian"], expiry["capi"], expiry["by-hand"]) == ("1", "", "")
 
 
@@ -169,9 +179,18 @@ def behind_jinja(yaml):
 KEPT = {
     "scale set": (SMALL, {"scale_set": True}, "done"),
     "ephemeral OS disk": (SMALL, {"ephemeral_disk": True}, "done"),
-    "metadata is unreadable": (SMALL, {"faults": [{"path": "/instance/", "action": "not_json"}]}, "done"),
+    "metadata is unreadable": (
+        SMALL,
+        {"faults": [{"path": "/instance/", "action": "not_json"}]},
+        "done",
+    ),
     "may not delete": (SMALL, {"principals": None}, "done"),
     "ended in error": (behind_jinja(f"runcmd:\n  - echo {CANARY}: b\n"), {}, "error"),
+    "failed on an earlier boot": (
+        SMALL + "  - systemctl reboot\n  - sleep 30\nwrite_files: [{path: /proc/no/such}]\n",
+        {},
+        "done",
+    ),
     "warned of a part": (behind_jinja(f"runcmd: [{CANARY}\n"), {}, "done"),
 }
 
@@ -197,7 +216,11 @@ def test_a_deletion_that_fails_is_finished_on_the_next_boot(new_machine, azure):
     azure.configure(read_only=True)
     machine.boot()
     report = machine.agent_status()
-    assert (report["state"], report["secrets"]["state"], report["last_error"]["exit"]) == ("retired", "pending", 75)
+    assert (report["state"], report["secrets"]["state"], report["last_error"]["exit"]) == (
+        "retired",
+        "pending",
+        75,
+    )
     assert (machine.cloud_init_status(), canaries(machine)) == ("done", [])
     azure.configure(read_only=False)
     machine.reboot()
@@ -213,3 +236,48 @@ def test_an_include_that_cannot_be_read_is_an_error_that_does_not_quote_it(new_m
     assert len(azure.state()["secrets"]) == 1
     assert set(canaries(machine)) <= {"/run/bootseal/payload"}
     assert machine.ssh("echo in").stdout == "in\n"
+
+
+def test_a_cloud_config_after_the_stub_cannot_disarm_the_guard(new_machine, azure):
+    other = mime(("cloud-config", "#cloud-config\nbootcmd: ['true']\n"))
+    wrapped = other.replace(
+        "--MIMEBOUNDARY", f"--MIMEBOUNDARY\n{azure.seal(SMALL).decode()}\n--MIMEBOUNDARY", 1
+    )
+    machine = new_machine(wrapped, azure, agent=None)
+    machine.boot()
+    assert_loud_and_reachable(machine, "bootseal-agent is not installed")
+
+
+def test_a_failed_boot_leaves_the_disks_and_the_images_own_modules_alone(new_machine, azure):
+    machine = refused(new_machine, azure)
+    image = (
+        "mounts: [[tmpfs, /mnt, tmpfs]]\nwrite_files: [{path: /once, append: true, content: x}]\n"
+    )
+    machine.write("/etc/cloud/cloud.cfg.d/50-image.cfg", image)
+    machine.boot()
+    assert "/mnt" not in machine.read("/etc/fstab")
+    azure.set_principal("node", rights=ALL_RIGHTS)
+    machine.run("bootseal-agent run")
+    assert ("/mnt" in machine.read("/etc/fstab"), machine.read("/once")) == (True, "x")
+
+
+def test_settings_that_a_failed_boot_kept_from_an_account_are_reported(new_machine, azure):
+    machine = refused(new_machine, azure, SMALL + "users: [{name: debian, shell: /bin/sh}]\n")
+    machine.boot()
+    azure.set_principal("node", rights=ALL_RIGHTS)
+    machine.run("bootseal-agent run")
+    assert "the account debian without its settings" in machine.agent_status()["secrets"]["reason"]
+
+
+def test_a_restored_disk_boots_on_its_residue(new_machine, azure):
+    stub = azure.seal(KUBEADM, "--node-boot-deadline=0s")
+    machine = new_machine(stub, azure)
+    machine.boot()
+    machine.seed(stub, instance="i-restored")
+    machine.reboot()
+    assert (machine.cloud_init_status(), machine.agent_status()["state"]) == ("done", "retired")
+    assert (
+        "/var/lib/etcddisk" in machine.read("/etc/fstab")
+        and "it is not run again" in machine.console()
+    )
+    assert [machine.read("/trace").count(step) for step in ("bootcmd", "runcmd")] == [2, 1]

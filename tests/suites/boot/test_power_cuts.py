@@ -18,7 +18,11 @@ exec sleep 600
 
 STAGED = mime(
     ("cloud-boothook", "#!/bin/sh\n/cut-here boothook\n"),
-    ("jinja2", KUBEADM.replace("bootcmd:\n", "bootcmd:\n  - /cut-here bootcmd\n") + "  - /cut-here runcmd\n"),
+    (
+        "jinja2",
+        KUBEADM.replace("bootcmd:\n", "bootcmd:\n  - /cut-here bootcmd\n")
+        + "  - /cut-here runcmd\n",
+    ),
 )
 
 # The agent's every change to the machine ends in one of these.
@@ -112,13 +116,18 @@ def test_while_the_agent_waits_for_the_vault(new_machine, azure, request_path):
     machine = new_machine(azure.seal(KUBEADM), azure)
     azure.configure(faults=[{"path": request_path, "times": 1, "action": "stall"}])
     machine.start()
-    machine.wait_until("the request", lambda: any(r["path"].startswith(request_path) for r in azure.requests(status=None)))
+    machine.wait_until(
+        "the request",
+        lambda: any(r["path"].startswith(request_path) for r in azure.requests(status=None)),
+    )
     machine.cut_power()
     machine.boot()
     assert_applied_once(machine, azure)
 
 
-def test_a_machine_that_has_run_its_payload_retires_on_its_residue_if_the_secret_is_gone(new_machine, azure):
+def test_a_machine_that_has_run_its_payload_retires_on_its_residue_if_the_secret_is_gone(
+    new_machine, azure
+):
     stub = azure.seal(STAGED, "--node-boot-deadline=0s")
     machine = new_machine(stub, azure)
     machine.write("/cut-here", CUT_HERE, 0o755)

@@ -37,7 +37,9 @@ def late(machine, azure):
 def test_kubeadm(new_machine, azure):
     plain = new_machine(KUBEADM)
     first, second = two_boots(plain)
-    assert first["/trace"][-1] == "bootcmd\nwrite_files\nimage-per-boot\nimage-per-instance\nruncmd\n"
+    assert (
+        first["/trace"][-1] == "bootcmd\nwrite_files\nimage-per-boot\nimage-per-instance\nruncmd\n"
+    )
     assert "node-1" in first["/etc/kubernetes/kubeadm.yaml"][-1]
     assert (first["cloud-init status"], first["mounts"]) == (["done", "0"], "/var/lib/etcddisk\n")
     assert len(canaries(plain)) > 3, "the search must find what plain user data leaves"
@@ -46,7 +48,12 @@ def test_kubeadm(new_machine, azure):
     sealed.boot()
     assert describe(sealed) == first
     assert_nothing_left(sealed, azure)
-    assert [r["method"] for r in azure.requests(service="vault")] == ["PUT", "GET", "DELETE", "DELETE"]
+    assert [r["method"] for r in azure.requests(service="vault")] == [
+        "PUT",
+        "GET",
+        "DELETE",
+        "DELETE",
+    ]
     assert sealed.agent_status()["secrets"] == {"state": "deleted", "not_purged": None}
     assert "BOOTSEAL_VAULT=https://" in sealed.run("journalctl -t bootseal-agent --output=export")
 
@@ -67,7 +74,10 @@ def test_every_kind_of_payload_on_the_normal_path_and_the_late_one(new_machine, 
 
     if name != "kubeadm":
         on_time = new_machine(azure.seal(payload), azure)
-        assert two_boots(on_time, lambda machine: assert_nothing_left(machine, azure)) == (first, second)
+        assert two_boots(on_time, lambda machine: assert_nothing_left(machine, azure)) == (
+            first,
+            second,
+        )
 
     delayed = new_machine(azure.seal(payload, SHORT_DEADLINE), azure)
     late(delayed, azure)
@@ -93,7 +103,9 @@ def test_a_file_saved_on_windows_gives_the_machine_of_a_clean_one(new_machine, a
 def test_a_stub_beside_other_parts_works_and_a_second_copy_does_not_run_twice(new_machine, azure):
     other = ("x-shellscript", "#!/bin/sh\necho other >>/trace\n")
     stub = azure.seal(SCRIPT).decode()
-    wrapped = mime(other).replace("--MIMEBOUNDARY--", f"--MIMEBOUNDARY\r\n{stub}\r\n" * 2 + "--MIMEBOUNDARY--")
+    wrapped = mime(other).replace(
+        "--MIMEBOUNDARY--", f"--MIMEBOUNDARY\r\n{stub}\r\n" * 2 + "--MIMEBOUNDARY--"
+    )
     machine = new_machine(wrapped, azure)
     machine.boot()
     assert machine.read("/trace") == "image-per-boot\nimage-per-instance\nother\nscript\n"
@@ -129,7 +141,8 @@ def test_a_templated_boothook_runs_on_every_boot_where_cloud_init_has_them(new_m
 
 
 def test_a_schema_error_is_not_quoted_in_any_log(new_machine, azure):
-    machine = new_machine(azure.seal(f"{SMALL}unknown_key: 1\nbyobu_by_default_typo: {CANARY}\nca_certs: {{remove_defaults: [], x: {CANARY}}}\n"), azure)
+    wrong = f"unknown_key: {CANARY}\nca_certs: {{remove_defaults: [], x: {CANARY}}}\n"
+    machine = new_machine(azure.seal(SMALL + wrong), azure)
     machine.boot()
     assert "schema" in machine.read("/var/log/cloud-init.log")
     assert canaries(machine) == []
@@ -143,3 +156,17 @@ def test_the_first_released_stub_still_boots(new_machine, azure):
     machine.reboot()
     assert (machine.read("/trace").count("runcmd"), machine.cloud_init_status()) == (1, "done")
     assert_nothing_left(machine, azure)
+
+
+def test_modules_do_not_log_the_payloads_settings(new_machine, azure):
+    payload = f"""{SMALL}
+apt: {{preserve_sources_list: true, unused_by_apt: {CANARY}}}
+write_files: [{{path: /fetched, source: {{uri: "file:///srv/included", headers: {{a: {CANARY}}}}}}}]
+"""
+    plain = new_machine(payload)
+    plain.boot()
+    assert "/var/log/cloud-init.log" in canaries(plain)
+    plain.cut_power()
+    sealed = new_machine(azure.seal(payload), azure)
+    sealed.boot()
+    assert set(canaries(sealed)) <= {"/fetched"}

@@ -12,8 +12,10 @@ FOR_THE_VM = """
 python3 - <<'END'
 import json, os, urllib.request
 url = os.environ["BOOTSEAL_IMDS_ENDPOINT"] + "/emulator/config"
-principals = [{**p, "attached": p["name"] == "nodes" or p["attached"]} for p in json.load(urllib.request.urlopen(url))["principals"]]
-urllib.request.urlopen(urllib.request.Request(url, json.dumps({"principals": principals}).encode(), method="PATCH"))
+principals = json.load(urllib.request.urlopen(url))["principals"]
+next(p for p in principals if p["name"] == "nodes")["attached"] = True
+change = json.dumps({"principals": principals}).encode()
+urllib.request.urlopen(urllib.request.Request(url, change, method="PATCH"))
 END
 bootseal-agent fetch --ticket stub --output booted --deadline 5s --delete
 """
@@ -25,10 +27,21 @@ def test_from_an_empty_resource_group_to_a_vms_payload(azure, tmp_path):
     assert sum("az vm create" in block for block in blocks) == 1
     script = "".join(FOR_THE_VM if "az vm create" in block else block for block in blocks)
 
-    endpoints = ["BOOTSEAL_IMDS_ENDPOINT", "BOOTSEAL_VAULT_SUFFIX", "BOOTSEAL_ARM_ENDPOINT", "BOOTSEAL_CA_FILE"]
+    endpoints = [
+        "BOOTSEAL_IMDS_ENDPOINT",
+        "BOOTSEAL_VAULT_SUFFIX",
+        "BOOTSEAL_ARM_ENDPOINT",
+        "BOOTSEAL_CA_FILE",
+    ]
     variables = azure_cli.environment(azure, tmp_path / "az", "operator")
     variables |= {name: azure.variables[name] for name in endpoints}
-    done = subprocess.run(["bash", "-euo", "pipefail", "-c", script], cwd=tmp_path, env=variables, capture_output=True, text=True)
+    done = subprocess.run(
+        ["bash", "-euo", "pipefail", "-c", script],
+        cwd=tmp_path,
+        env=variables,
+        capture_output=True,
+        text=True,
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     assert (tmp_path / "booted").read_text() == (tmp_path / "payload.yaml").read_text()
     assert "delete   vault" in done.stdout and azure.is_empty()
@@ -40,5 +53,7 @@ def test_the_librarys_example_seals_a_fleet(azure, tmp_path):
     lines = subprocess.check_output([PROGRAMS / "examples/seal_fleet", *arguments], env=azure.env)
     stubs = {machine["machine"]: machine["stub"] for machine in map(json.loads, lines.splitlines())}
     fetch = ["bootseal-agent", "fetch", "--ticket=-", "--output=-"]
-    assert subprocess.check_output(fetch, input=stubs["b"].encode(), env=azure.env) == b"#!/bin/sh\n"
+    assert (
+        subprocess.check_output(fetch, input=stubs["b"].encode(), env=azure.env) == b"#!/bin/sh\n"
+    )
     assert len(azure.state()["secrets"]) == 2

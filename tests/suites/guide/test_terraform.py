@@ -24,7 +24,9 @@ class Project:
             "seal_options": {"label": LABEL, "keep": None, "no-ca-keys": "enforce"},
         }
         output = {"value": "${module.boot.custom_data}", "sensitive": True}
-        (folder / "main.tf.json").write_text(json.dumps({"module": {"boot": module}, "output": {"data": output}}))
+        (folder / "main.tf.json").write_text(
+            json.dumps({"module": {"boot": module}, "output": {"data": output}})
+        )
         self.write(1)
         self.terraform("init")
 
@@ -32,10 +34,24 @@ class Project:
         self.payload.write_text(f"#cloud-config\nruncmd: [echo {CANARY} {version}]\n")
 
     def terraform(self, *arguments, code=0):
-        variables = {**self.azure.env, "CHECKPOINT_DISABLE": "1", "TF_CLI_ARGS": "-no-color", "HOME": str(self.folder)}
-        done = subprocess.run(["terraform", *arguments], cwd=self.folder, env=variables, capture_output=True, text=True)
+        variables = {
+            **self.azure.env,
+            "CHECKPOINT_DISABLE": "1",
+            "TF_CLI_ARGS": "-no-color",
+            "HOME": str(self.folder),
+        }
+        done = subprocess.run(
+            ["terraform", *arguments],
+            cwd=self.folder,
+            env=variables,
+            capture_output=True,
+            text=True,
+        )
         assert done.returncode == code, done.stdout + done.stderr
-        assert "bootseal-ticket:" not in done.stdout + done.stderr and CANARY not in done.stdout + done.stderr
+        assert (
+            "bootseal-ticket:" not in done.stdout + done.stderr
+            and CANARY not in done.stdout + done.stderr
+        )
         return done.stdout + done.stderr
 
     def apply(self):
@@ -64,11 +80,16 @@ def test_the_life_of_a_stub(azure, tmp_path, shared):
     second = project.apply()
     assert (second == first) == shared
     assert project.fetch(second) == project.payload.read_bytes()
-    assert len(azure.bootseal("list").splitlines()) == 1
+    assert project.fetch(first), "an old instance may still boot from it"
     assert all(CANARY not in state.read_text() for state in tmp_path.glob("terraform.tfstate*"))
 
+    main = tmp_path / "main.tf.json"
+    main.write_text(main.read_text().replace('"keep": null', '"keep": null, "deadline": "9s"'))
+    assert project.apply() == second
+
+    unrelated = azure.seal("#!/bin/sh\n")
     project.terraform("destroy", "-auto-approve")
-    assert azure.is_empty()
+    assert project.fetch(unrelated) and len(azure.state()["secrets"]) == 1
 
 
 def test_a_refused_payload_shows_its_cause_and_a_later_apply_recovers(azure, tmp_path):
@@ -81,4 +102,6 @@ def test_a_refused_payload_shows_its_cause_and_a_later_apply_recovers(azure, tmp
 
 
 def test_the_module_is_formatted():
-    subprocess.run(["terraform", "fmt", "-check", "-diff", REPOSITORY / "packaging/terraform"], check=True)
+    subprocess.run(
+        ["terraform", "fmt", "-check", "-diff", REPOSITORY / "packaging/terraform"], check=True
+    )

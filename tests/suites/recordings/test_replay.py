@@ -15,7 +15,9 @@ from pathlib import Path
 import pytest
 from support.emulator import Emulator
 
-FILES = {int(path.name[:2]): path for path in Path(os.environ["BOOTSEAL_RECORDINGS"]).glob("*.json")}
+FILES = {
+    int(path.name[:2]): path for path in Path(os.environ["BOOTSEAL_RECORDINGS"]).glob("*.json")
+}
 # A vault's keys, which bootseal does not use.
 NOT_EMULATED = {20}
 
@@ -61,7 +63,9 @@ class Azure:
             trust = ssl.create_default_context(cafile=self.emulator.ca_file)
             connection = http.client.HTTPSConnection("127.0.0.1", self.emulator.port, context=trust)
         if "Authorization" in headers:
-            headers["Authorization"] = f"Bearer {self.token(url.hostname.removeprefix('example-vault.'))}"
+            headers["Authorization"] = (
+                f"Bearer {self.token(url.hostname.removeprefix('example-vault.'))}"
+            )
         body = json.dumps(body) if isinstance(body, dict) else body
         connection.request(method, f"{url.path}?{url.query}", body, {**headers, "Host": url.netloc})
         response = connection.getresponse()
@@ -71,8 +75,14 @@ class Azure:
 
     def token(self, audience):
         variables = self.emulator.variables
-        client = variables["AZURE_CLIENT_ID" if self.principal == "operator" else "BOOTSEAL_IDENTITY"]
-        form = {"client_id": client, "client_secret": variables["AZURE_CLIENT_SECRET"], "scope": f"https://{audience}/.default"}
+        client = variables[
+            "AZURE_CLIENT_ID" if self.principal == "operator" else "BOOTSEAL_IDENTITY"
+        ]
+        form = {
+            "client_id": client,
+            "client_secret": variables["AZURE_CLIENT_SECRET"],
+            "scope": f"https://{audience}/.default",
+        }
         url = f"https://localhost/{variables['AZURE_TENANT_ID']}/oauth2/v2.0/token"
         return self.send("POST", url, urllib.parse.urlencode(form), {})[1]["access_token"]
 
@@ -87,12 +97,18 @@ class Azure:
         for old, new in edits:
             text = text.replace(old, new)
         request, recorded = (json.loads(text)[half] for half in ("request", "response"))
-        url = request["url"] or f"https://example-vault.vault.azure.net/{default[1]}?api-version=7.5"
-        response, body = self.send(request["method"] or default[0], url, request["body"], request["headers"])
+        url = (
+            request["url"] or f"https://example-vault.vault.azure.net/{default[1]}?api-version=7.5"
+        )
+        response, body = self.send(
+            request["method"] or default[0], url, request["body"], request["headers"]
+        )
 
         assert response.status == recorded["status"], f"{number}: {body}"
         for header in HEADERS if recorded["headers"] else []:
-            assert response.getheader(header) == recorded["headers"].get(header), f"{number}: {header}"
+            assert response.getheader(header) == recorded["headers"].get(header), (
+                f"{number}: {header}"
+            )
         for key in ignore:
             body[key] = recorded["body"][key]
         assert_like(body, recorded["body"], f"{number}/body")
@@ -132,7 +148,11 @@ def test_set_get_and_update(azure):
 
 
 def test_a_disabled_secret(azure):
-    azure.vault("PUT", "secrets/CRUDSecretName-cantgetadisabledsecret-", {"value": "", "attributes": {"enabled": False}})
+    azure.vault(
+        "PUT",
+        "secrets/CRUDSecretName-cantgetadisabledsecret-",
+        {"value": "", "attributes": {"enabled": False}},
+    )
     azure.replay(6)
 
 
@@ -162,7 +182,9 @@ def test_delete_and_purge(azure):
 
 def test_delete_and_recover(azure):
     azure.vault("PUT", "secrets/secret422508987")
-    hold_transitions(azure, lambda: (azure.vault("DELETE", "secrets/secret422508987"), azure.replay(13)))
+    hold_transitions(
+        azure, lambda: (azure.vault("DELETE", "secrets/secret422508987"), azure.replay(13))
+    )
     azure.replay(14)
     hold_transitions(azure, lambda: (azure.replay(15), azure.replay(5)), at=2)
     assert azure.vault("GET", "secrets/secret422508987")["value"] == "v"
@@ -193,7 +215,10 @@ def test_throttling(azure):
 
 
 def test_the_metadata_service(azure):
-    azure.replay(21, [("33333333-3333-3333-3333-333333333333", azure.emulator.variables["BOOTSEAL_IDENTITY"])])
+    azure.replay(
+        21,
+        [("33333333-3333-3333-3333-333333333333", azure.emulator.variables["BOOTSEAL_IDENTITY"])],
+    )
     azure.replay(22)
     azure.emulator.configure(principals=[])
     azure.replay(23)

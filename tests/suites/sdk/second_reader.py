@@ -1,4 +1,4 @@
-"""A reader of tickets and envelopes that follows docs/format.md and shares no code with bootseal."""
+"""A reader that follows docs/format.md and shares no code with bootseal."""
 
 import base64
 import hashlib
@@ -55,7 +55,9 @@ def parse_head(value):
 
 def secret_names(ticket, head):
     pin = parse_head(head)["pin"]
-    return [ticket["name"]] + [f"{ticket['name']}-{pin['generation']}-{n}" for n in range(1, pin["chunks"])]
+    return [ticket["name"]] + [
+        f"{ticket['name']}-{pin['generation']}-{n}" for n in range(1, pin["chunks"])
+    ]
 
 
 def open_envelope(ticket, chunks):
@@ -73,7 +75,9 @@ def open_envelope(ticket, chunks):
     whole = hashlib.sha256(head["header"] + head["nonce"] + ciphertext).digest()
     need(len(ciphertext) == ciphertext_size and whole == head["digests"][0], "changed 0")
     try:
-        compressed = AESGCM(bytes.fromhex(ticket["key"])).decrypt(head["nonce"], ciphertext, head["header"])
+        compressed = AESGCM(bytes.fromhex(ticket["key"])).decrypt(
+            head["nonce"], ciphertext, head["header"]
+        )
     except InvalidTag:
         raise Refused("unauthentic") from None
     gzip = zlib.decompressobj(wbits=31)

@@ -18,7 +18,12 @@ def sdk(azure, *arguments, stdin=b""):
         "AZURE_POD_IDENTITY_AUTHORITY_HOST": azure.imds,
         "REQUESTS_CA_BUNDLE": str(azure.ca_file),
     }
-    command = [os.environ["BOOTSEAL_TEST_SDK_PYTHON"], "-B", Path(__file__).with_name("client.py"), *arguments]
+    command = [
+        os.environ["BOOTSEAL_TEST_SDK_PYTHON"],
+        "-B",
+        Path(__file__).with_name("client.py"),
+        *arguments,
+    ]
     done = subprocess.run(command, env=variables, input=stdin, capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
     return done.stdout
@@ -40,5 +45,7 @@ def test_a_second_reader_opens_what_bootseal_seals(azure, mode):
 def test_a_second_reader_gives_each_frozen_vector_its_outcome(azure):
     path = REPOSITORY / "tests/vectors/envelopes-1.json"
     vectors = json.loads(path.read_text())
-    expected = [base64.b64decode(v["payload"]).hex() if "payload" in v else v["expect"] for v in vectors]
+    expected = [
+        base64.b64decode(v["payload"]).hex() if "payload" in v else v["expect"] for v in vectors
+    ]
     assert json.loads(sdk(azure, "vectors", path)) == expected

@@ -25,7 +25,10 @@ def environment(azure, folder, principal):
         f"suffix_keyvault_dns = .{azure.variables['BOOTSEAL_VAULT_SUFFIX']}\nprofile = latest\n"
     )
     # Without this the CLI looks for a newer version of itself.
-    versions = {"versions": {"core": {"local": "2.91.0"}}, "update_time": "2999-01-01 00:00:00.000000"}
+    versions = {
+        "versions": {"core": {"local": "2.91.0"}},
+        "update_time": "2999-01-01 00:00:00.000000",
+    }
     (folder / "versionCheck.json").write_text(json.dumps(versions))
     variables = {
         "PATH": f"{folder}/bin:{azure.env['PATH']}",

@@ -21,14 +21,19 @@ def files(machine):
 
 
 def describe(machine):
-    """Every file that the boots changed, with its owner and mode; and what is mounted and running."""
+    """Every file that the boots changed, with owner and mode; the host name, mounts and status."""
     found = {}
     for name, path, info in files(machine):
         if not VOLATILE.match(name) and not stat.S_ISDIR(info.st_mode):
             content = path.read_bytes() if stat.S_ISREG(info.st_mode) else b""
             # cloud-init stamps some files with the time.
             content = re.sub(rb"(?m)^#.*(Created|generated) by cloud-init.*$", b"", content)
-            found[name] = (oct(info.st_mode), info.st_uid, info.st_gid, content.decode(errors="replace"))
+            found[name] = (
+                oct(info.st_mode),
+                info.st_uid,
+                info.st_gid,
+                content.decode(errors="replace"),
+            )
     found["hostname"] = machine.run("cat /proc/sys/kernel/hostname")
     found["mounts"] = machine.run("findmnt -nlo TARGET | grep ^/var/ || true")
     # Its exit code tells "done" from "done, with warnings".
@@ -56,11 +61,13 @@ def but_for_account_order(description):
 
 def modules_run(machine):
     log = machine.read("/var/log/cloud-init.log")
-    return collections.Counter(re.findall(r"finish: \S+/config-(\S+): SUCCESS: \S+ ran successfully", log))
+    return collections.Counter(
+        re.findall(r"finish: \S+/config-(\S+): SUCCESS: \S+ ran successfully", log)
+    )
 
 
 def canaries(machine):
-    """Where the canary is on the disk, in /run or in a log, though the payload did not put it there."""
+    """Where the canary is on the disk, in /run or in a log, and the payload did not put it."""
     found = [
         name
         for name, path, info in files(machine)

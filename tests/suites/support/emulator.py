@@ -15,10 +15,10 @@ PROGRAMS = Path(os.environ.get("BOOTSEAL_TEST_PROGRAMS", TARGET / "debug"))
 
 
 class Emulator:
-    def __init__(self, **config):
+    def __init__(self, port=0, **config):
         assert_isolated()
         self.process = subprocess.Popen(
-            [PROGRAMS / "bootseal", "emulate", "--json", "--script", "-"],
+            [PROGRAMS / "bootseal", "emulate", "--json", "--script=-", f"--port={port}"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -30,7 +30,7 @@ class Emulator:
         self.env = {"PATH": f"{PROGRAMS}:{os.environ['PATH']}", **self.variables}
         self.ca_file = Path(self.variables["BOOTSEAL_CA_FILE"])
         self.imds = self.variables["BOOTSEAL_IMDS_ENDPOINT"]
-        self.port = int(self.variables["BOOTSEAL_VAULT"].rsplit(":", 1)[1])
+        self.port = int(self.variables["BOOTSEAL_VAULT_SUFFIX"].rsplit(":", 1)[1])
 
     def __enter__(self):
         return self
@@ -50,7 +50,9 @@ class Emulator:
 
     def set_principal(self, name, **changes):
         principals = self._control("GET", "config")["principals"]
-        self.configure(principals=[{**p, **changes} if p["name"] == name else p for p in principals])
+        self.configure(
+            principals=[{**p, **changes} if p["name"] == name else p for p in principals]
+        )
 
     def state(self):
         return self._control("GET", "state")
@@ -63,7 +65,9 @@ class Emulator:
         return not state["secrets"] and not state["deleted"]
 
     def bootseal(self, *arguments, stdin=b""):
-        done = subprocess.run(["bootseal", *arguments], input=stdin, env=self.env, capture_output=True)
+        done = subprocess.run(
+            ["bootseal", *arguments], input=stdin, env=self.env, capture_output=True
+        )
         assert done.returncode == 0, done.stderr.decode()
         return done.stdout
 

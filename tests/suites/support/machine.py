@@ -98,7 +98,9 @@ class Machine:
         self.write("/usr/bin/bootseal-agent", Path(agent).read_bytes(), 0o755)
         unit = "/usr/lib/systemd/system/bootseal-agent.service"
         self.write(unit, (REPOSITORY / "systemd/bootseal-agent.service").read_text())
-        self.path("/etc/systemd/system/multi-user.target.wants/bootseal-agent.service").symlink_to(unit)
+        self.path("/etc/systemd/system/multi-user.target.wants/bootseal-agent.service").symlink_to(
+            unit
+        )
 
     def seed(self, user_data, instance="i-1"):
         """Gives the machine its custom data. As on Azure, that stays on the disk."""
@@ -115,7 +117,13 @@ class Machine:
         mounts = Path("/proc/mounts").read_text()
         self.cgroup = Path(re.search(r"\S+ (\S+) cgroup2", mounts)[1]) / self.folder.name
         self.cgroup.mkdir()
-        nspawn = ["systemd-nspawn", "--boot", "--quiet", f"--directory={self.root}", "--machine=test"]
+        nspawn = [
+            "systemd-nspawn",
+            "--boot",
+            "--quiet",
+            f"--directory={self.root}",
+            "--machine=test",
+        ]
         nspawn += ["--register=no", "--keep-unit", "--link-journal=no", "--console=read-only"]
         nspawn += ["--resolv-conf=off", "--timezone=off", "systemd.show_status=false"]
         with open(self.folder / "console", "ab") as console:
@@ -169,7 +177,9 @@ class Machine:
         """Waits until cloud-init and the agent's unit have ended, and no reboot is due."""
 
         def idle():
-            state = self.run("systemctl is-system-running --wait; pgrep -f cloud-ini[t]", check=False)
+            state = self.run(
+                "systemctl is-system-running --wait; pgrep -f cloud-ini[t]", check=False
+            )
             return state.strip() in ("running", "degraded") and "No jobs" in self.run(
                 "systemctl list-jobs", check=False
             )
@@ -191,13 +201,17 @@ class Machine:
         return [*enter, "env", "-i", path, "sh", "-c", script]
 
     def run(self, script, check=True):
-        done = subprocess.run(self.command(script), capture_output=True, text=True, errors="replace")
+        done = subprocess.run(
+            self.command(script), capture_output=True, text=True, errors="replace"
+        )
         assert done.returncode == 0 or not check, f"{script}: {done.stdout}{done.stderr}"
         return done.stdout
 
     def offline(self, script):
         """Runs a script in the image without booting it, as an image builder does."""
-        setup = 'mount -t proc proc "$0/proc" && mount --rbind /dev "$0/dev" && exec chroot "$0" "$@"'
+        setup = (
+            'mount -t proc proc "$0/proc" && mount --rbind /dev "$0/dev" && exec chroot "$0" "$@"'
+        )
         path = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
         command = ["unshare", "--mount", "sh", "-c", setup, self.root, "sh", "-ec", script]
         done = subprocess.run(command, env=path, capture_output=True, text=True)
@@ -223,11 +237,13 @@ class Machine:
 
 
 def admin_key():
-    """The SSH key that every test machine gets from its metadata. It is made once, and guards nothing."""
+    """The SSH key that every test machine gets from its metadata. It guards nothing."""
     folder = CACHE / "admin-key"
     if not folder.exists():
         new = Path(tempfile.mkdtemp(dir=CACHE))
-        subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-C", "admin", "-f", new / "id"], check=True)
+        subprocess.run(
+            ["ssh-keygen", "-qt", "ed25519", "-N", "", "-C", "admin", "-f", new / "id"], check=True
+        )
         with contextlib.suppress(OSError):
             new.rename(folder)
     return folder / "id"

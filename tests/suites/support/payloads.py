@@ -89,10 +89,7 @@ PAYLOADS = {
     "include": "#include\nfile:///srv/included\n",
     "hooks-and-handlers": mime(
         ("cloud-boothook", "#!/bin/sh\necho 'boothook é' >>/trace\n"),
-        ("jinja2", "## template: jinja
-#!/bin/sh
-echo {{ v1.instance_id }} >>/trace
-"),
+        ("jinja2", "## template: jinja\n#!/bin/sh\necho {{ v1.instance_id }} >>/trace\n"),
         ("part-handler", PART_HANDLER % ("once-per-instance", "once")),
         ("part-handler", PART_HANDLER % ("always", "always")),
         ("x-once", CANARY),
@@ -101,7 +98,8 @@ echo {{ v1.instance_id }} >>/trace
     ),
     "reboots-in-runcmd": SMALL + "  - systemctl reboot\n  - sleep 30\n  - echo never >>/trace\n",
     "reboots-at-the-end": SMALL + "power_state: {mode: reboot, delay: now}\n",
-    "disables-cloud-init": SMALL + "  - touch /etc/cloud/cloud-init.disabled\n  - systemctl reboot\n  - sleep 30\n",
+    "disables-cloud-init": SMALL
+    + "  - touch /etc/cloud/cloud-init.disabled\n  - systemctl reboot\n  - sleep 30\n",
     "scripts-on-every-boot": "#cloud-config\nruncmd: ['echo runcmd >>/trace']\n"
     "cloud_final_modules: [[scripts-user, always], final-message]\n",
 }

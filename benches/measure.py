@@ -1,0 +1,123 @@
+"""The benchmark's parts. Start it with benches/run."""
+
+import json
+import os
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from boot import boot
+from common import cloud_config, median_ms, milliseconds, put_secrets, seconds_and_mib, table
+from fetch import fetch
+from support.emulator import TARGET, Emulator
+from support.isolation import assert_isolated
+
+
+def memory(folder: Path) -> None:
+    def rows(azure: Emulator) -> Iterator[list[object]]:
+        noise = random.Random(0).randbytes(4_700_000)
+        for payload in (cloud_config(15_000), noise + bytes((16 << 20) - len(noise))):
+            before = len(azure.state()["secrets"])
+            (folder / "stub").write_bytes(azure.seal(payload, "--raw"))
+            command = ["bootseal-agent", "fetch", "--ticket", folder / "stub", "-o", folder / "out"]
+            seconds, mib = seconds_and_mib(command, azure.env)
+            yield [f"{len(payload):,}", len(azure.state()["secrets"]) - before, mib, seconds * 1000]
+
+    with Emulator(latency_ms=20) as azure:
+        table("The agent's peak memory", ["Payload bytes", "Chunks", "MiB", "ms"], rows(azure))
+
+
+def fleet(folder: Path) -> None:
+    (folder / "payload").write_bytes(cloud_config(15_000))
+    with Emulator(latency_ms=20) as azure:
+        identity, machines = azure.variables["BOOTSEAL_IDENTITY"], map(str, range(1000))
+        example = TARGET / "release/examples/seal_fleet"
+        seconds = (
+            milliseconds([example, "emulator", identity, folder / "payload", *machines], azure.env)
+            / 1000
+        )
+        assert len(azure.state()["secrets"]) == 1000
+        # The last 100 can go out at the start of the fourth window.
+        row = [seconds, 30.0, f"{seconds / 30:.2f}x", len(azure.requests(status=429))]
+    table("Sealing 1,000 machines", ["Seconds", "The limit's floor", "Ratio", "Throttled"], [row])
+
+
+def vault(_: Path) -> None:
+    def rows() -> Iterator[list[object]]:
+        for count in (1000, 10_000):
+            with Emulator(throttling=False, transition_ms=2000) as azure:
+                ours = json.loads(azure.seal("#!/bin/sh\n", "--json"))["name"]
+                head = azure.state()["secrets"][ours]
+                tags = {
+                    "bootseal-format": "1",
+                    "bootseal-owner": "default",
+                    "bootseal-mode": "one-machine",
+                }
+                body = {"value": head, "contentType": "application/vnd.bootseal.head"}
+                names = (f"bootseal-{random.randbytes(16).hex()}" for _ in range(count - 1))
+                put_secrets(
+                    azure,
+                    ((name, body | {"tags": tags | {"bootseal-head": name}}) for name in names),
+                )
+                azure.configure(throttling=True, latency_ms=20)
+                for command in (["list"], ["sweep"], ["sweep", "--older-than=0s"]):
+                    before = len(azure.requests())
+                    seconds, mib = seconds_and_mib(["bootseal", *command], azure.env)
+                    yield [
+                        f"`{' '.join(command)}`",
+                        f"{count:,}",
+                        len(azure.requests()) - before,
+                        seconds,
+                        mib,
+                    ]
+                assert azure.is_empty()
+
+    header = ["Command", "Secrets", "Requests", "Seconds", "Peak MiB"]
+    table("A full vault, at 20 ms a request and under its limits", header, rows())
+
+
+def commands(folder: Path) -> None:
+    payload, other, stub = (folder / name for name in ("payload", "other", "stub"))
+
+    def times(azure: Emulator, size: int) -> Iterator[tuple[str, float]]:
+        def after_seal(*command: str | Path, shared: bool = False) -> float:
+            runs = []
+            for _ in range(5):
+                stub.write_bytes(azure.seal(payload.read_bytes(), *["--shared"] * shared))
+                runs.append(milliseconds(command, azure.env))
+            return statistics.median(runs)
+
+        payload.write_bytes(cloud_config(size, seed=1))
+        other.write_bytes(cloud_config(size, seed=2))
+        yield "revoke", after_seal("bootseal", "revoke", stub)
+        yield "update", after_seal("bootseal", "update", stub, other, shared=True)
+        yield "update, unchanged", after_seal("bootseal", "update", stub, payload, shared=True)
+        yield "doctor", after_seal("bootseal-agent", "doctor", "--ticket", stub)
+        for command in ("seal", "inspect", "demo"):
+            yield command, median_ms(["bootseal", command, payload], azure.env, runs=5)
+
+    columns = []
+    for size in (15_000, 150_000, 1_500_000):
+        with Emulator(latency_ms=20, throttling=False) as azure:
+            columns.append(dict(times(azure, size)))
+    rows = ([name, *(column[name] for column in columns)] for name in columns[0])
+    table("Commands at 20 ms a request, median ms", ["Command", "15 KB", "150 KB", "1.5 MB"], rows)
+
+
+def library(_: Path) -> None:
+    sys.stdout.flush()
+    subprocess.run([os.environ["BOOTSEAL_BENCH_LIBRARY"]], env={}, check=True)
+
+
+PARTS: list[Callable[[Path], None]] = [fetch, boot, memory, fleet, vault, commands, library]
+
+if __name__ == "__main__":
+    assert_isolated()
+    by_name = {part.__name__: part for part in PARTS}
+    for name in sys.argv[1:] or by_name:
+        with tempfile.TemporaryDirectory() as scratch:
+            by_name[name](Path(scratch))
