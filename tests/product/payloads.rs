@@ -59,6 +59,8 @@ fn what_cloud_init_accepts_is_sealed_byte_for_byte() {
         config(""),
         config("# only a comment\n"),
         config("a: 1\na: 2\n"),
+config("#\tééé\na: 'é\t' # b\tc\nmake: |\n  all:\n  \techo\n  \t\nb: \"\t\"\n"),
+config("a: [hi!, 'there!,', !<tag:yaml.org,2002:str> b]\n"),
         config("runcmd: [\n'under-indented',\n]\nb: \"over\nlines\"\n"),
         config("---\nruncmd:\n- [sleep, 1, {a: b}]\n-\n- 'a: b'\n- \"true\"\n- echo a:b\n- 1.2.3\n...\n"),
         config("base: &b {runcmd: [x]}\n<<: *b\nfile: !!binary aGk=\ntext: |\n  no line end"),
@@ -99,6 +101,11 @@ fn what_cloud_init_would_skip_or_leak_is_refused_by_cause_and_line_but_never_quo
         (config("a: SECRET: c\n"), "line 2: invalid YAML"),
         (config("a: *SECRET\n"), "line 2: invalid YAML: found an undefined alias"),
         (config("a: 1\npassword: !SECRET\n"), "line 3: invalid YAML: found an unknown tag"),
+        (config("a: [!SECRET, b]"), "line 2: invalid YAML: found an unknown tag"),
+        (config("a: \"SECRET\\"), "line 2: invalid YAML"),
+        (config("a: 'é'\nb:\tSECRET\n"), "line 3: invalid YAML: found a tab outside quotes"),
+        (config("a: SECRET\t\nb: 'c'\n"), "line 2: invalid YAML: found a tab outside quotes"),
+        (config("<<: SECRET\n"), "line 2: invalid YAML: `<<` merges only mappings"),
         (config("a: {{ SECRET }}\n"), "line 2: invalid YAML: a key is a list or mapping"),
         (config("a: 1\n---\nb: SECRET\n"), "line 3: invalid YAML: cloud-init reads only one"),
         (config("a: SECRET\x1b\n"), "line 2: invalid YAML: found a control character"),
@@ -167,6 +174,8 @@ fn bombs_are_refused_by_their_limit() {
         refusal(format!("#cloud-config\na: {}", "[".repeat(100_000)))
             .contains("nested more than 256")
     );
+
+    assert!(refusal(mime(&[("text/plain", ""); 100_001])).contains("MIME boundary"));
 
     let aliases = |each: &dyn Fn(usize) -> String, levels| {
         let lines = (1..levels).map(|n| format!("a{n}: &a{n} [{}]\n", each(n - 1)));

@@ -16,7 +16,9 @@ use crate::shared::Outcome;
 pub fn inspect(context: &Context, path: &Path) -> Outcome {
     let bytes = files::read_up_to(path, MAX_PAYLOAD)?;
     let inspection = payload::inspect(&bytes);
-    let is_foreign = matches!(inspection.format, Format::Stub | Format::Unknown);
+    // A payload may carry a ticket for `fetch`, and is still a payload.
+    let is_foreign = matches!(inspection.format, Format::Stub | Format::Unknown | Format::Mime)
+        && inspection.problem.is_some();
     match Ticket::find(&bytes) {
         Ok(ticket) if is_foreign => show(context, stub(&ticket, bytes.len())),
         Err(ticket::Error::Absent | ticket::Error::TooLarge) => {

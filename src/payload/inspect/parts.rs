@@ -11,6 +11,8 @@ use crate::stub::BOOTHOOK;
 use crate::ticket::Ticket;
 
 const MAX_NESTING: usize = 8;
+/// Counted before parsing, since each part costs far more memory than its few bytes.
+const MAX_PARTS: usize = 100_000;
 
 /// Which part is being read.
 #[derive(Clone, Copy, Default)]
@@ -40,6 +42,10 @@ pub fn read(data: &[u8], findings: &mut Findings) -> Format {
 }
 
 fn mime(data: &[u8], findings: &mut Findings) -> Format {
+    if data.windows(3).filter(|start| start == b"\n--").count() > MAX_PARTS {
+        findings.refuse(Flaw::TooManyParts.into());
+        return Format::Mime;
+    }
     let message = mailparse::parse_mail(data).ok();
     let leaves = message.iter().flat_map(ParsedMail::parts);
     let leaves: Vec<_> = leaves.filter(|p| !p.ctype.mimetype.starts_with("multipart/")).collect();

@@ -21,6 +21,8 @@ pub(super) enum Flaw {
     TooLarge,
     #[error("what the payload holds unpacks to more than the limit of 64 MiB")]
     TooMuchInside,
+    #[error("over 100000 lines start as a MIME boundary does")]
+    TooManyParts,
     #[error("parts are nested more than 8 deep")]
     TooNested,
     #[error("it starts as gzip does, but does not decompress")]

@@ -3,12 +3,15 @@
 //! Aliases are shared, never expanded, so a bomb costs no more than its text.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::LazyLock;
 
 use libyaml_safer::{EventData, Parser, ScalarStyle};
 use regex::bytes::Regex;
+use zeroize::Zeroizing;
 
+use super::jinja::EXPRESSION;
 use super::problem::{Flaw, Problem};
 
 /// PyYAML runs out of Python's stack a little deeper than this.
@@ -79,12 +82,12 @@ pub fn parse(data: &[u8], each_text: &mut dyn FnMut(&str)) -> Result<Option<Rc<N
     if let Some(offset) = text.find(|c: char| c.is_control() && !"\t\n\r\u{85}".contains(c)) {
         return Err(Flaw::Yaml("found a control character").at(super::line_at(data, offset)));
     }
+    let text = defuse(text.trim_start_matches('\u{feff}'));
     let mut parser = Parser::new();
-    // The parser panics on some documents that end without a line end.
-    parser.set_input(std::io::Read::chain(data, &b"\n"[..]));
+    parser.set_input(text.as_bytes());
     let (mut open, mut root) = (Vec::<Open>::new(), None);
     let mut anchors = HashMap::<String, Rc<Node>>::new();
-    let mut nodes = 0;
+    let (mut nodes, mut checked) = (0, 0);
 
     loop {
         let event = parser.parse().map_err(|error| {
@@ -99,6 +102,12 @@ pub fn parse(data: &[u8], each_text: &mut dyn FnMut(&str)) -> Result<Option<Rc<N
         })?;
         let line = event.start_mark.line as usize + 1;
         let is_map = matches!(event.data, EventData::MappingStart { .. });
+        if matches!(event.data, EventData::StreamEnd)
+            || matches!(event.data, EventData::Scalar { style, .. } if style != ScalarStyle::Plain)
+        {
+            refuse_tabs(&text, checked..event.start_mark.index as usize)?;
+            checked = event.end_mark.index as usize;
+        }
         let (node, anchor) = match event.data {
             EventData::StreamEnd => return Ok(root),
             EventData::DocumentStart { .. } if root.is_some() => {
@@ -145,6 +154,36 @@ pub fn parse(data: &[u8], each_text: &mut dyn FnMut(&str)) -> Result<Option<Rc<N
     }
 }
 
+/// The parser panics on a comma right after a tag, and on some documents without a last line end.
+/// A space before the one and a line end after the other change no structure, and no line number.
+fn defuse(text: &str) -> Zeroizing<String> {
+    let (mut safe, mut after_tag) = (Zeroizing::new(String::with_capacity(text.len() + 64)), false);
+    for (at, c) in text.char_indices() {
+        if c == ',' && after_tag && !text[..at].ends_with("!<tag:yaml.org") {
+            safe.push(' ');
+        }
+        after_tag = c == '!' || after_tag && !c.is_ascii_whitespace();
+        safe.push(c);
+    }
+    safe.push('\n');
+    safe
+}
+
+/// libyaml takes a tab as white space. PyYAML takes one only in quotes, blocks and comments.
+fn refuse_tabs(text: &str, unquoted: Range<usize>) -> Result<(), Problem> {
+    let mut at = unquoted.start;
+    for line in text.get(unquoted).unwrap_or_default().split_inclusive('\n') {
+        if !line.starts_with('#') && line.split(" #").next().is_some_and(|code| code.contains('\t'))
+        {
+            return Err(
+                Flaw::Yaml("found a tab outside quotes").at(super::line_at(text.as_bytes(), at))
+            );
+        }
+        at += line.len();
+    }
+    Ok(())
+}
+
 fn close(line: usize, is_map: bool, children: Vec<Rc<Node>>) -> Result<Node, Problem> {
     let size = 1 + children.iter().map(|child| child.size).sum::<usize>();
     let height = 1 + children.iter().map(|child| child.height).max().unwrap_or(0);
@@ -153,6 +192,16 @@ fn close(line: usize, is_map: bool, children: Vec<Rc<Node>>) -> Result<Node, Pro
     }
     if !is_map {
         return Ok(Node { line, value: Value::List(children), size, height });
+    }
+    let is_a_map =
+        |node: &Rc<Node>| matches!(node.value, Value::Map(_)) || node.text() == Some(EXPRESSION);
+    let mergeable = |node| {
+        is_a_map(node) || matches!(&node.value, Value::List(all) if all.iter().all(is_a_map))
+    };
+    if let Some(entry) =
+        children.chunks_exact(2).find(|e| e[0].text() == Some("<<") && !mergeable(&e[1]))
+    {
+        return Err(Flaw::Yaml("`<<` merges only mappings").at(entry[0].line));
     }
     match children.iter().step_by(2).find(|key| key.height > 0) {
         Some(key) => {
