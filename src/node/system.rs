@@ -14,16 +14,17 @@ const STAND_IN: &str = "bootseal-finish.service";
 const RESTART: &str = "bootseal-cloud-init.service";
 
 /// `systemctl restart` runs the stage units out of order, and their names differ between
-/// versions. The script is a unit of its own, so that it ends even if the agent does not, and
-/// the payload inherits nothing from an SSH session or the agent's unit.
-const RESTART_SCRIPT: &str = "\
-    rm -f /var/lib/cloud/data/status.json /var/lib/cloud/data/result.json
-    cloud-init init
-    systemctl try-reload-or-restart ssh.service sshd.service 2>/dev/null
-    cloud-init modules --mode=config
-    cloud-init modules --mode=final
-    systemctl reset-failed 'cloud-*'
-    exit 0";
+/// versions. These run in a unit of their own, so that they end even if the agent does not, and
+/// the payload inherits nothing from an SSH session or the agent's unit. Each is a command of
+/// that unit, and so hears of a shutdown as it would on an ordinary boot.
+const RESTART_STEPS: [&str; 6] = [
+    "rm -f /var/lib/cloud/data/status.json /var/lib/cloud/data/result.json",
+    "systemctl reset-failed cloud-*",
+    "cloud-init init",
+    "systemctl --quiet try-reload-or-restart ssh.service sshd.service",
+    "cloud-init modules --mode=config",
+    "cloud-init modules --mode=final",
+];
 
 /// Runs a program to its end, and returns what it printed.
 fn output(program: &'static str, arguments: &[&str]) -> Result<(bool, String), Error> {
@@ -84,12 +85,18 @@ pub fn cloud_init_version() -> Result<String, Error> {
 
 /// Returns when the last stage has ended.
 pub fn restart_cloud_init() -> Result<(), Error> {
-    let properties =
+    let settings =
         ["Type=oneshot", "KillMode=process", "TasksMax=infinity", "StandardOutput=journal+console"];
+    // As on an ordinary boot, a stage runs even if the one before it failed.
+    let steps = RESTART_STEPS.map(|step| format!("ExecStartPre=-/usr/bin/env {step}"));
+    let properties = settings.into_iter().chain(steps.iter().map(String::as_str));
     let mut arguments = vec!["--quiet", "--collect", "--unit", RESTART];
-    arguments.extend(properties.into_iter().flat_map(|property| ["--property", property]));
-    arguments.extend(["/bin/sh", "-c", RESTART_SCRIPT]);
-    run("systemd-run", &arguments).map(drop)
+    arguments.extend(properties.flat_map(|property| ["--property", property]));
+    arguments.push("/bin/true");
+    match run("systemd-run", &arguments) {
+        Err(_) if is_stopping()? => Ok(()),
+        outcome => outcome.map(drop),
+    }
 }
 
 pub fn unit_is_enabled() -> bool {

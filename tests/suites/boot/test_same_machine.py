@@ -170,3 +170,10 @@ write_files: [{{path: /fetched, source: {{uri: "file:///srv/included", headers: 
     sealed = new_machine(azure.seal(payload), azure)
     sealed.boot()
     assert set(canaries(sealed)) <= {"/fetched"}
+
+
+def test_an_empty_part_is_no_reason_to_keep_the_secrets(new_machine, azure):
+    payload = mime(("cloud-config", "#cloud-config\n# nothing yet\n"), ("cloud-config", SMALL))
+    machine = new_machine(azure.seal(payload), azure)
+    machine.boot()
+    assert_nothing_left(machine, azure)

@@ -70,7 +70,6 @@ PAYLOADS = {
     "terraform-gzip": gzip.compress(
         mime(
             ("cloud-config", SMALL),
-            ("cloud-config", "#cloud-config\n# nothing yet\n"),
             ("cloud-config", APPENDING + "runcmd:\n  - echo merged >>/trace\n"),
             ("x-shellscript", "#!/bin/sh\necho 'Zürich 東京' >>/trace\n"),
             ("x-shellscript-per-boot", "#!/bin/sh\necho per-boot >>/trace\n"),
