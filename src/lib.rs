@@ -8,6 +8,7 @@
 //! | `publish` | `publish` | Sealing, updating, revoking, sweeping and provisioning |
 //! | `node` | `node` | Fetching, and the hand-off to cloud-init |
 //! | `emulator` | `emulator` | Tests without Azure |
+//! | `controller` | `controller` | Cluster API; not among the defaults |
 //!
 //! Turn the default features off to take only one of these.
 
@@ -15,6 +16,8 @@
 #![cfg_attr(not(any(feature = "node", feature = "publish")), allow(dead_code, unused_imports))]
 
 pub mod azure;
+#[cfg(feature = "controller")]
+pub mod controller;
 #[cfg(feature = "cli")]
 pub mod demo;
 #[cfg(feature = "emulator")]

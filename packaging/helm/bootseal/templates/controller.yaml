@@ -1,0 +1,118 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "bootseal.metadata" . | nindent 2 }}
+spec:
+  replicas: {{ .Values.replicas }}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels: {{- include "bootseal.selector" . | nindent 6 }}
+  template:
+    metadata:
+      annotations: {{ toJson .Values.podAnnotations }}
+      labels:
+        {{- include "bootseal.selector" . | nindent 8 }}
+        {{- if eq .Values.azure.credential "workload-identity" }}
+        azure.workload.identity/use: "true"
+        {{- end }}
+        {{- with .Values.podLabels }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+    spec:
+      serviceAccountName: {{ .Release.Name }}
+      # Kubernetes would otherwise set BOOTSEAL_* variables for the Service.
+      enableServiceLinks: false
+      {{- include "bootseal.pod" . | nindent 6 }}
+      {{- if .Values.affinity }}
+      affinity: {{ toJson .Values.affinity }}
+      {{- else }}
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels: {{- include "bootseal.selector" . | nindent 20 }}
+      {{- end }}
+      containers:
+        - name: controller
+          {{- include "bootseal.container" . | nindent 10 }}
+          args:
+            - run
+            - --certificates=/certificates
+            - "--webhook-address={{ .Values.listenAddress }}:9443"
+            - "--health-address={{ .Values.listenAddress }}:8080"
+            - --lease={{ .Release.Name }}
+            - --credential={{ .Values.azure.credential }}
+            - --cloud={{ .Values.azure.cloud }}
+            {{- range .Values.allow.vaults }}
+            - {{ print "--allow-vault=" . | quote }}
+            {{- end }}
+            {{- range .Values.allow.subscriptions }}
+            - {{ print "--allow-subscription=" . | quote }}
+            {{- end }}
+            {{- range .Values.allow.agentURLs }}
+            - {{ print "--allow-agent-url=" . | quote }}
+            {{- end }}
+            {{- range .Values.exemptNamespaces }}
+            - {{ print "--exempt-namespace=" . | quote }}
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            {{- with .Values.azure.clientID }}
+            - {name: AZURE_CLIENT_ID, value: {{ quote . }}}
+            {{- end }}
+            {{- with .Values.azure.tenantID }}
+            - {name: AZURE_TENANT_ID, value: {{ quote . }}}
+            {{- end }}
+            {{- range .Values.extraEnv }}
+            - {{ toJson . }}
+            {{- end }}
+          {{- with .Values.azure.existingSecret }}
+          envFrom:
+            - secretRef: {name: {{ quote . }}}
+          {{- end }}
+          ports:
+            - {name: webhook, containerPort: 9443}
+            - {name: metrics, containerPort: 8080}
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          volumeMounts:
+            - {name: certificates, mountPath: /certificates, readOnly: true}
+            {{- range .Values.extraVolumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
+      volumes:
+        - name: certificates
+          secret:
+            secretName: {{ .Values.admission.existingSecret | default (print .Release.Name "-webhook") }}
+        {{- range .Values.extraVolumes }}
+        - {{ toJson . }}
+        {{- end }}
+---
+apiVersion: v1
+kind: Service
+metadata: {{- include "bootseal.metadata" . | nindent 2 }}
+spec:
+  selector: {{- include "bootseal.selector" . | nindent 4 }}
+  ports:
+    - {name: webhook, port: 443, targetPort: webhook}
+    - {name: metrics, port: 8080, targetPort: metrics}
+{{- if gt (int .Values.replicas) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {{- include "bootseal.metadata" . | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {{- include "bootseal.selector" . | nindent 6 }}
+{{- end }}

@@ -1,0 +1,80 @@
+image:
+  # Where you pushed the image of packaging/Containerfile.
+  repository: bootseal-controller
+  # By default the chart's appVersion.
+  tag: ""
+  # Takes the place of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# What a SealPolicy may ask for. Entries match exactly, and an empty list allows nothing.
+allow:
+  # Names or URLs of existing vaults.
+  vaults: []
+  # Subscriptions in which the controller may make vaults.
+  subscriptions: []
+  # Where machines may download the agent from.
+  agentURLs: []
+
+# Namespaces in which every machine is exempt.
+exemptNamespaces: []
+
+azure:
+  # workload-identity, client-secret or managed-identity.
+  credential: workload-identity
+  clientID: ""
+  tenantID: ""
+  # public, usgov or china.
+  cloud: public
+  # A Secret of further variables, such as AZURE_CLIENT_SECRET.
+  existingSecret: ""
+
+admission:
+  # The namespaces in which policies take effect; by default all.
+  namespaceSelector: {}
+  # Without these two, cert-manager issues the webhook's certificate.
+  # A kubernetes.io/tls Secret for <release>.<namespace>.svc.
+  existingSecret: ""
+  # The PEM of its CA.
+  caBundle: ""
+
+# While no replica answers, no bootstrap Secret can be written in the selected namespaces.
+replicas: 2
+priorityClassName: system-cluster-critical
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations:
+  - key: node-role.kubernetes.io/control-plane
+    effect: NoSchedule
+# By default the replicas prefer different nodes.
+affinity: {}
+podAnnotations: {}
+podLabels: {}
+
+resources:
+  requests:
+    cpu: 20m
+    memory: 64Mi
+  limits:
+    memory: 512Mi
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+
+# "[::]" in a cluster that has only IPv6.
+listenAddress: 0.0.0.0
+# See `bootseal-controller run --help`.
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []

@@ -1,0 +1,161 @@
+//! Seals the bootstrap data of Cluster API machines, with the providers unmodified.
+//!
+//! A webhook *holds* each payload by moving it out of the Secret's `value`. The leader *seals* it
+//! and writes the stub there. An admission policy of the chart *guards* `value` against plaintext,
+//! webhook or no webhook. `docs/cluster-api.md` is the manual.
+//!
+//! `view`, `namespace`, `terms`, `verdict`, `admission`, `plan` and `status` decide, without I/O.
+//! `work` acts on what they say.
+
+mod admission;
+mod api;
+mod cache;
+mod client;
+mod leader;
+mod metrics;
+mod namespace;
+mod note;
+mod plan;
+mod queue;
+mod server;
+mod status;
+mod terms;
+#[cfg(test)]
+mod tests;
+mod uninstall;
+mod verdict;
+mod view;
+mod work;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+pub use api::definitions;
+pub use client::Error;
+pub use terms::Bounds;
+pub use uninstall::{Uninstalled, uninstall};
+
+use self::cache::Cache;
+use self::client::Client;
+use self::leader::Election;
+use self::metrics::Metrics;
+use self::note::Note;
+use self::server::{Certificate, listen, serve};
+use self::work::Worker;
+use crate::azure::TokenCredential;
+use crate::envelope::Prefix;
+
+/// How long work that is under way may go on after a stop. All of it can be resumed.
+const GRACE: Duration = Duration::from_secs(15);
+
+/// How a replica runs.
+#[derive(Clone)]
+pub struct Options {
+    /// The controller's own login to Azure.
+    pub credential: Arc<dyn TokenCredential>,
+    /// How long one attempt at Azure may take; by default as long as the library allows.
+    pub deadline: Option<Duration>,
+    /// The start of each secret's name.
+    pub prefix: Prefix,
+    /// Where the webhook listens.
+    pub webhook_address: SocketAddr,
+    /// The folder of `tls.crt` and `tls.key`.
+    pub certificate_folder: PathBuf,
+    /// Where health and metrics are served.
+    pub health_address: SocketAddr,
+    /// The Lease, in the controller's own namespace.
+    pub lease: String,
+    /// How long a silent leader keeps the lead.
+    pub lease_duration: Duration,
+    /// How often each policy's vault and admission are tested.
+    pub check_interval: Duration,
+    /// How often the superseded payloads of pools are deleted.
+    pub sweep_interval: Duration,
+    /// How long the webhook goes on after a stop, while its Service forgets it.
+    pub drain: Duration,
+}
+
+/// What the listeners and the leader's work share.
+pub(crate) struct Replica {
+    options: Options,
+    client: Client,
+    cache: Cache,
+    metrics: Metrics,
+    stopping: AtomicBool,
+}
+
+/// Runs one replica until `stop` ends.
+pub async fn run(
+    bounds: Bounds,
+    options: Options,
+    stop: impl Future<Output = ()>,
+) -> Result<(), Error> {
+    let certificate = Certificate::load(options.certificate_folder.clone())?;
+    let (secure, plain) = (listen(options.webhook_address)?, listen(options.health_address)?);
+    // A restarted pod has the same name, and must not take its former self's lead for its own.
+    let host = std::env::var("HOSTNAME").unwrap_or("bootseal".into());
+    let me = format!("{host}_{}", hex::encode(crate::envelope::random::<4>()));
+    let replica = Arc::new(Replica {
+        client: Client::connect(&me).await?,
+        cache: Cache::new(bounds),
+        metrics: Metrics::default(),
+        stopping: AtomicBool::new(false),
+        options,
+    });
+    tracing::info!("replica {me} has started");
+
+    let stopped = watch::Sender::new(false);
+    let drain = async {
+        stop.await;
+        tracing::info!("shutting down");
+        replica.stopping.store(true, Relaxed);
+        stopped.send_replace(true);
+        sleep(replica.options.drain).await;
+    };
+    tokio::select! {
+        _ = futures::future::join(drain, lead(&replica, &me, stopped.subscribe())) => Ok(()),
+        never = replica.cache.fill(&replica.client) => match never {},
+        never = serve(Arc::clone(&replica), secure, Some(certificate)) => match never {},
+        never = serve(Arc::clone(&replica), plain, None) => match never {},
+    }
+}
+
+/// Works whenever this replica leads. One that loses the lead goes on serving the webhook.
+async fn lead(replica: &Arc<Replica>, me: &str, mut stop: watch::Receiver<bool>) {
+    let Options { lease, lease_duration, .. } = &replica.options;
+    let mut election = Election::new(&replica.client.raw, lease, me, *lease_duration);
+    while !*stop.borrow() {
+        let win = async {
+            replica.cache.complete().await;
+            election.win().await;
+        };
+        tokio::select! {
+            _ = stop.wait_for(|stop| *stop) => break,
+            () = win => tracing::info!("leading"),
+        }
+        replica.metrics.leading.store(true, Relaxed);
+        let worker = Arc::new(Worker::new(Arc::clone(replica)));
+        let work = queue::run(replica.cache.jobs(), stop.clone(), move |key| {
+            Arc::clone(&worker).work(key)
+        });
+        let grace = async {
+            let _ = stop.wait_for(|stop| *stop).await;
+            sleep(GRACE).await;
+        };
+        tokio::select! {
+            () = work => {}
+            () = grace => {}
+            () = election.keep() => tracing::warn!("lost the lead"),
+        }
+        replica.metrics.leading.store(false, Relaxed);
+    }
+    if let Ok(Err(error)) = timeout(Duration::from_secs(2), election.resign()).await {
+        tracing::debug!("the lease is left to expire: {error}");
+    }
+}

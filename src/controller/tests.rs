@@ -1,0 +1,323 @@
+//! The decisions, as tables. `tests/system kubernetes` tests the actions.
+
+use base64::prelude::*;
+use kube::api::DynamicObject;
+use serde_json::{Value, json};
+
+use super::admission::{Request, review};
+use super::namespace::{Job, Kind, Namespace};
+use super::plan::{Fate, Step, seal_fate, step, vault_fate};
+use super::status::{Checks, status};
+use super::terms::Bounds;
+use crate::azure::Network;
+use crate::envelope::{Claim, Key, Name, Prefix};
+use crate::settings::{Settings, Side};
+use crate::{Stub, Ticket};
+
+const IDENTITY: &str = "/subscriptions/s/resourceGroups/g/providers/Microsoft.ManagedIdentity/\
+                        userAssignedIdentities/nodes";
+const PAYLOAD: &str = "#cloud-config\nhostname: a\n";
+const IGNITION: &str = r#"{"ignition": {"version": "3.3.0"}}"#;
+const NOW: &str = "2026-01-01T00:00:00Z";
+
+/// Nothing here sends a request.
+fn bounds() -> Bounds {
+    let imds_endpoint = "http://127.0.0.1:9".parse().ok();
+    let settings = Settings { imds_endpoint, ..Settings::default() };
+    let network = Network::new(Side::Operator, &settings).unwrap();
+    Bounds {
+        vaults: vec![network.vault("allowed").unwrap()],
+        network,
+        subscriptions: vec![uuid::Uuid::nil()],
+        agent_urls: vec!["https://example.com/agent".into()],
+        exempt_namespaces: Vec::new(),
+    }
+}
+
+fn base64(text: &str) -> String {
+    BASE64_STANDARD.encode(text)
+}
+
+fn stub() -> String {
+    let claim = Claim { name: Name::random(&Prefix::default()), key: Key::random(), pin: None };
+    let (vault, identities) = (bounds().vaults.remove(0), vec![IDENTITY.parse().unwrap()]);
+    let ticket = Ticket { vault, identities, claim, node: Default::default() };
+    base64(Stub::new(&ticket).unwrap().expose())
+}
+
+/// A JSON merge patch.
+fn merge(into: &mut Value, patch: &Value) {
+    let (Some(into), Some(patch)) = (into.as_object_mut(), patch.as_object()) else {
+        return *into = patch.clone();
+    };
+    for (key, value) in patch {
+        match value {
+            Value::Null => drop(into.remove(key)),
+            _ => merge(into.entry(key).or_insert(Value::Null), value),
+        }
+    }
+}
+
+/// One object of each kind, all named `a`: a held Secret that can be sealed. The records are
+/// frozen examples of what release 0.1 stores.
+fn objects(pool: bool, changes: &Value) -> Value {
+    let (machine, vm) = Kind::of_machine(pool);
+    let spec = json!({
+        "clusterName": "a",
+        "bootstrap": {"configRef": {"kind": "KubeadmConfig", "name": "a"}},
+        "infrastructureRef": {"kind": vm.name(), "name": "a"},
+    });
+    let owner = json!({
+        "apiVersion": "bootstrap.cluster.x-k8s.io/v1beta2", "kind": "KubeadmConfig",
+        "name": "a", "uid": "1",
+    });
+    let mut all = json!({
+        "Cluster": {},
+        "Machine": {"spec": if pool { json!({"clusterName": "a", "template": {"spec": spec}}) } else { spec }},
+        "Vm": {"spec": {"identity": "UserAssigned", "userAssignedIdentities": [
+            {"providerID": format!("azure://{}", IDENTITY.to_uppercase())},
+        ]}},
+        "Secret": {
+            "metadata": {"ownerReferences": [owner], "labels": {"cluster.x-k8s.io/cluster-name": "a"}},
+            "data": {"bootseal-payload": base64(PAYLOAD)},
+        },
+        "SealPolicy": {"spec": {"clusterName": "a", "vault": {"name": "allowed"}, "identities": [IDENTITY]}},
+        "Seal": {"spec": {
+            "clusterName": "a", "policyName": "a", "machineName": "a", "pool": pool,
+            "secretName": "a", "vault": "https://allowed.vault.azure.net",
+            "name": "bootseal-00000000000000000000000000000000", "cleanupDeadlineSeconds": 3600,
+        }},
+        "SealVault": {"spec": {
+            "clusterName": "a", "policyName": "a", "granted": [], "cleanupDeadlineSeconds": 3600,
+            "place": {"subscriptionID": uuid::Uuid::nil(), "resourceGroup": "g"},
+        }},
+    });
+    merge(&mut all, changes);
+    let named = all.as_object().unwrap().iter().map(|(kind, object)| {
+        let kind = match kind.as_str() {
+            "Machine" => machine.name(),
+            "Vm" => vm.name(),
+            _ => kind.clone(),
+        };
+        let metadata = json!({"name": "a", "namespace": "n"});
+        let mut whole = json!({"apiVersion": "v1", "kind": kind, "metadata": metadata});
+        merge(&mut whole, object);
+        (kind, whole)
+    });
+    named.collect()
+}
+
+fn add(known: &mut Namespace, kind: Kind, object: &Value) -> Vec<Job> {
+    let object: DynamicObject = serde_json::from_value(object.clone()).unwrap();
+    known.set(&bounds(), (kind, object.metadata.name.as_ref().unwrap()), Some(&object))
+}
+
+fn world(pool: bool, changes: &Value) -> Namespace {
+    let (all, mut known) = (objects(pool, changes), Namespace::default());
+    for kind in Kind::ALL.into_iter().filter(|kind| all.get(kind.name()).is_some()) {
+        add(&mut known, kind, &all[kind.name()]);
+    }
+    known
+}
+
+fn next(pool: bool, changes: &Value) -> &'static str {
+    let known = world(pool, changes);
+    match step(&known, &known.secrets["a"]) {
+        Step::Rest => "rest",
+        Step::Seal(_) => "seal",
+        Step::Rotate(_) => "rotate",
+        Step::Release(None) => "release",
+        Step::Hold(note) | Step::Release(Some(note)) => note.reason,
+    }
+}
+
+fn policy(spec: Value) -> Value {
+    json!({"SealPolicy": {"spec": spec}})
+}
+
+fn both(mut one: Value, other: &Value) -> Value {
+    for (kind, object) in other.as_object().unwrap() {
+        one[kind] = object.clone();
+    }
+    one
+}
+
+#[test]
+fn a_held_secret_is_sealed_withheld_or_released() {
+    let ignition = json!({"Secret": {"data": {"bootseal-payload": base64(IGNITION)}}});
+    let detached = json!({"Vm": {"spec": {"identity": "SystemAssigned"}}});
+    let warn = || policy(json!({"rules": {"sealed": "warn"}}));
+    let place = json!({"subscriptionID": uuid::Uuid::nil(), "resourceGroup": "g"});
+    let paused = json!({"metadata": {"annotations": {"cluster.x-k8s.io/paused": ""}}});
+    for (changes, expected) in [
+        (json!({}), "seal"),
+        (warn(), "seal"),
+        (json!({"SealPolicy": null}), "release"),
+        (json!({"SealPolicy": null, "Cluster": null}), "ClusterNotFound"),
+        (json!({"Machine": null}), "MachineNotFound"),
+        (json!({"Vm": null}), "InfrastructureNotFound"),
+        (json!({"Cluster": {"spec": {"paused": true}}}), "Paused"),
+        (json!({"Machine": paused}), "Paused"),
+        (json!({"Machine": {"metadata": {"deletionTimestamp": NOW}}}), "rest"),
+        (json!({"Machine": {"spec": {"providerID": "azure:///vm"}}}), "Unprotected"),
+        (json!({"Machine": {"spec": {"infrastructureRef": {"kind": "X"}}}}), "BootstrapRefused"),
+        (json!({"Vm": {"spec": {"osDisk": {"osType": "Windows"}}}}), "BootstrapRefused"),
+        (json!({"Secret": {"data": {"value": stub()}}}), "rest"),
+        (json!({"Secret": {"data": {"value": stub()}}, "SealPolicy": null}), "rest"),
+        (detached.clone(), "IdentityNotAttached"),
+        (both(warn(), &detached), "Unprotected"),
+        (ignition.clone(), "BootstrapRefused"),
+        (both(warn(), &ignition), "Unprotected"),
+        (both(policy(json!({"exemptions": {"formats": ["Ignition"]}})), &ignition), "Exempt"),
+        (policy(json!({"selector": {"matchLabels": {"a": "b"}}})), "release"),
+        (policy(json!({"vault": {"name": null, "create": place}})), "VaultNotReady"),
+    ] {
+        assert_eq!(next(false, &changes), expected, "{changes}");
+    }
+}
+
+#[test]
+fn a_pool_with_a_stub_keeps_its_token_live_while_its_policy_is_broken() {
+    for (changes, expected) in [
+        (json!({}), "rotate"),
+        (policy(json!({"identities": ["typo"]})), "rotate"),
+        (json!({"Vm": {"spec": {"identity": "None"}}}), "rotate"),
+        (json!({"Cluster": {"spec": {"paused": true}}}), "rest"),
+        (json!({"SealPolicy": null}), "release"),
+    ] {
+        let changes = both(json!({"Secret": {"data": {"value": stub()}}}), &changes);
+        assert_eq!(next(true, &changes), expected, "{}", changes["SealPolicy"]);
+    }
+}
+
+#[test]
+fn a_policy_that_is_invalid_or_out_of_bounds_holds_and_names_the_field() {
+    let agent = |url| json!({"node": {"agent": {"url": url, "sha256": "ab".repeat(32)}}});
+    let place = json!({"subscriptionID": uuid::Uuid::max(), "resourceGroup": "g"});
+    let selector = json!({"matchExpressions": [{"key": "a", "operator": "Typo"}]});
+    for (spec, cause) in [
+        (json!({"vault": {"name": "allowed2"}}), "allow.vaults"),
+        (json!({"vault": {"name": "https://allowed.vault.azure.net:8443"}}), "allow.vaults"),
+        (json!({"vault": {"name": null, "create": place}}), "allow.subscriptions"),
+        (agent("https://example.com/agent/../other"), "allow.agentURLs"),
+        (json!({"identities": [uuid::Uuid::nil()]}), "give resource IDs"),
+        (json!({"selector": selector}), "spec.selector"),
+        (json!({"rules": {"sealed": "later"}}), "spec.rules.sealed"),
+        (json!({"exemptions": {"formats": ["flatcar"]}}), "spec.exemptions.formats"),
+        (json!({"node": {"deadline": "5"}}), "spec.node.deadline"),
+        (json!({"node": {"trustRoots": "x"}}), "spec.node.trustRoots"),
+    ] {
+        let known = world(false, &policy(spec));
+        let Step::Hold(note) = step(&known, &known.secrets["a"]) else { panic!("{cause}") };
+        assert!(note.message.contains(cause), "{note}");
+    }
+    assert_eq!(next(false, &policy(agent("https://example.com/agent"))), "seal");
+}
+
+#[test]
+fn a_record_cannot_point_the_controller_at_another_vault() {
+    let made = [world(false, &json!({})).vaults.remove("a").unwrap()];
+    assert!(bounds().recorded(&made[0]).is_err());
+    assert!(bounds().admit("https://a.vault.azure.net", &made).is_err());
+    assert!(bounds().admit("https://allowed.vault.azure.net", &made).is_ok());
+}
+
+#[test]
+fn a_seal_goes_on_a_node_or_an_observed_deletion_and_never_on_absence() {
+    let deleting = json!({"metadata": {"deletionTimestamp": NOW}});
+    let joined = json!({"status": {"nodeRef": {"name": "a"}}});
+    let paused = json!({"spec": {"paused": true}});
+    let mut moving = deleting.clone();
+    moving["metadata"]["annotations"] = json!({"clusterctl.cluster.x-k8s.io/delete-for-move": ""});
+    for (pool, changes, expected) in [
+        (false, json!({}), Fate::Keep),
+        (false, json!({"Machine": joined}), Fate::Remove),
+        (true, json!({"Machine": joined}), Fate::Keep),
+        (true, json!({"Machine": deleting}), Fate::Remove),
+        (false, json!({"Machine": joined, "Cluster": paused}), Fate::Keep),
+        (false, json!({"Machine": moving}), Fate::Keep),
+        (false, json!({"Machine": null, "Cluster": null, "Secret": null}), Fate::Keep),
+        (false, json!({"Seal": deleting}), Fate::Keep),
+        (false, json!({"Seal": deleting, "Machine": null}), Fate::Remove),
+        (false, json!({"Seal": deleting, "Machine": null, "Cluster": paused}), Fate::Forget),
+        (false, json!({"Seal": moving, "Machine": null, "Cluster": null}), Fate::Forget),
+    ] {
+        let known = world(pool, &changes);
+        assert_eq!(seal_fate(&known, &known.seals["a"]), expected, "{changes}");
+    }
+}
+
+#[test]
+fn a_vault_goes_only_after_its_cluster_machines_and_seals() {
+    let deleting = json!({"metadata": {"deletionTimestamp": NOW}});
+    let empty = |changes| both(json!({"Machine": null, "Seal": null}), &changes);
+    for (changes, expected) in [
+        (empty(json!({"SealPolicy": null})), Fate::Keep),
+        (empty(json!({"Cluster": null})), Fate::Keep),
+        (empty(json!({"SealVault": deleting})), Fate::Keep),
+        (empty(json!({"Cluster": deleting})), Fate::Remove),
+        (empty(json!({"Cluster": null, "SealVault": deleting})), Fate::Remove),
+        (json!({"Cluster": deleting, "Seal": null}), Fate::Keep),
+        (json!({"Cluster": deleting, "Machine": null}), Fate::Keep),
+    ] {
+        let known = world(false, &changes);
+        assert_eq!(vault_fate(&known, &known.vaults["a"]), expected, "{changes}");
+    }
+}
+
+#[test]
+fn admission_moves_plaintext_and_keeps_only_an_old_stub() {
+    let (stub, plain, other) = (stub(), base64(PAYLOAD), base64("#!/bin/sh\n"));
+    let mention = base64("#cloud-config\n# boundary=\"bootseal-stub\"\nhostname: a\n");
+    for (old, new, expected) in [
+        (None, &plain, "move /data/bootseal-payload, add /metadata/annotations"),
+        (None, &mention, "move /data/bootseal-payload, add /metadata/annotations"),
+        (Some(&other), &plain, "move /data/bootseal-payload, add /metadata/annotations"),
+        (
+            Some(&stub),
+            &plain,
+            "move /data/bootseal-payload, add /metadata/annotations, add /data/value",
+        ),
+        (Some(&plain), &plain, ""),
+        (None, &stub, ""),
+        (Some(&stub), &stub, ""),
+    ] {
+        let secret = |value| objects(false, &json!({"Secret": {"data": {"value": value}}}));
+        let request = json!({
+            "uid": "1", "userInfo": {"username": "u"},
+            "object": secret(new)["Secret"], "oldObject": old.map(|old| secret(old)["Secret"].take()),
+        });
+        let request: Request = serde_json::from_value(request).unwrap();
+        let answer = review(&world(false, &json!({})), &request, request.secret().as_ref());
+        let steps = answer.patch.iter().map(|op| format!("{} {}", op["op"], op["path"]));
+        assert_eq!(steps.collect::<Vec<_>>().join(", ").replace('"', ""), expected);
+        assert!(answer.refusal.is_none() && !json!(answer.patch).to_string().contains(&plain));
+    }
+}
+
+#[test]
+fn policies_overlap_on_a_machine_or_by_selecting_everything() {
+    for (ours, theirs, expected) in [
+        (json!({}), json!({"x": "1"}), "PoliciesOverlap"),
+        (json!({"x": "1"}), json!({"x": "1"}), "PoliciesOverlap"),
+        (json!({"x": "1"}), json!({"y": "1"}), "Checking"),
+    ] {
+        let selecting = |labels| policy(json!({"selector": {"matchLabels": labels}}));
+        let mut known = world(false, &selecting(ours));
+        let mut other = objects(false, &selecting(theirs))["SealPolicy"].take();
+        other["metadata"]["name"] = "b".into();
+        add(&mut known, Kind::SealPolicy, &other);
+        let status = status(&known, &known.policies["a"], &Checks::default(), NOW.parse().unwrap());
+        assert_eq!(status.conditions[0].reason, expected);
+    }
+}
+
+#[test]
+fn a_change_that_does_not_matter_calls_for_no_work() {
+    let mut known = world(false, &json!({}));
+    let mut machine = objects(false, &json!({}))["Machine"].take();
+    machine["status"] = json!({"phase": "Provisioning"});
+    assert_eq!(add(&mut known, Kind::Machine, &machine), []);
+    machine["status"] = json!({"nodeRef": {"name": "a"}});
+    assert!(add(&mut known, Kind::Machine, &machine).contains(&Job::Secret("a".into())));
+}
