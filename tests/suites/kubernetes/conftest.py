@@ -1,0 +1,108 @@
+"""One management cluster for all tests, and a namespace for each.
+
+After every test: the stand-in for CAPZ saw no plaintext that the test did not expect, nothing
+leaked, and deleting the cluster leaves the vault empty.
+"""
+
+import base64
+import itertools
+import json
+
+import pytest
+from rig.plane import STUB, Plane
+from rig.providers import CANARY, Tenant, ticket
+from support.emulator import Emulator
+from support.isolation import wait_for
+
+QUICK = ["--verbose", "--deadline=3s", "--lease-duration=4s", "--drain=1s"]
+QUICK += ["--check-interval=2s", "--sweep-interval=2s"]
+NUMBERS = itertools.count()
+
+
+@pytest.fixture(scope="session")
+def azure(loopback_only):
+    with Emulator(throttling=False) as emulator:
+        yield emulator
+
+
+@pytest.fixture(scope="session")
+def plane(azure, tmp_path_factory):
+    with Plane(tmp_path_factory.mktemp("plane"), azure, arguments=QUICK) as plane:
+        yield plane
+
+
+@pytest.fixture
+def other_plane(azure, tmp_path_factory):
+    """Makes a further management cluster, for one test."""
+    planes = []
+
+    def make(contract):
+        plane = Plane(tmp_path_factory.mktemp("plane"), azure, contract, QUICK)
+        planes.append(plane.__enter__())
+        return plane
+
+    yield make
+    for plane in planes:
+        plane.close()
+
+
+def in_base64(text):
+    """The digits that show in any base64 that holds `text`, for each of its three alignments."""
+    return [base64.b64encode(b"\0" * shift + text.encode())[4:-4].decode() for shift in range(3)]
+
+
+def assert_no_leak(tenant, stubs):
+    plane = tenant.plane
+    texts = {log.name: log.read_text() for log in plane.folder.glob("*.log")}
+    for kind in ["Event", "SealPolicy", "Seal", "SealVault"]:
+        texts[kind] = json.dumps(tenant.list(kind))
+    for replica in plane.replicas:
+        assert "has started" in texts[replica.log.name]
+        assert "panicked" not in texts[replica.log.name]
+        assert "is forbidden: User" not in texts[replica.log.name]
+        if replica.is_running():
+            texts[f"metrics {replica.health}"] = replica.get("/metrics")
+    words = [CANARY, "bootseal-ticket:", "PRIVATE KEY-----", "emulator-secret", "eyJhbGciOi"]
+    words += [ticket(stub)["key"] for stub in list(stubs)[:10]]
+    needles = words + [digits for word in words for digits in in_base64(word)]
+    for source, text in texts.items():
+        assert not [needle for needle in needles if needle in text], f"a leak in {source}"
+
+
+def finish(tenant):
+    values = tenant.plane.watcher.values(tenant.namespace)
+    stubs = {value for _, value in values if value.startswith(STUB)}
+    assert {name for name, value in values if value not in stubs} == tenant.plain
+    assert_no_leak(tenant, stubs)
+
+
+def dismantle(tenant):
+    for kind in ["Machine", "MachinePool", "Cluster", "SealPolicy"]:
+        tenant.api.send("DELETE", tenant.api.path(kind, tenant.namespace))
+    wait_for("the records to go", lambda: not tenant.list("Seal") + tenant.list("SealVault"))
+
+
+@pytest.fixture
+def tenants(plane, azure, other_plane):
+    made = []
+
+    def make(namespace=None, on=plane, **options):
+        made.append(Tenant(on, namespace or f"tenant-{next(NUMBERS)}", **options))
+        return made[-1]
+
+    yield make
+    azure.configure(faults=[], latency_ms=0, read_only=False, firewall=False, clock_ahead_s=0)
+    if not plane.controller.is_running():
+        plane.serve(plane.replica())
+    try:
+        for tenant in made:
+            finish(tenant)
+    finally:
+        for tenant in made:
+            dismantle(tenant)
+    assert azure.is_empty()
+
+
+@pytest.fixture
+def tenant(tenants):
+    return tenants()
