@@ -66,6 +66,17 @@ pub enum Job {
     Status(String),
 }
 
+impl std::fmt::Display for Job {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Secret(name) => write!(f, "Secret {name}"),
+            Self::Vault(name) => write!(f, "the vault of policy {name}"),
+            Self::Admission(name) => write!(f, "the admission of policy {name}"),
+            Self::Status(name) => write!(f, "the status of policy {name}"),
+        }
+    }
+}
+
 /// A policy, read and checked.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Governor {

@@ -60,6 +60,9 @@ pub fn step(known: &Namespace, secret: &Bootstrap) -> Step {
     let verdict = judge(known, machine, secret);
     let violations = verdict.violations();
     match (verdict.outcome, verdict.decided) {
+        // A policy that is deleted and made again must not expose a pool. If it stays away, the
+        // provider's next rotation is not held, and replaces the stub.
+        (Outcome::Pass(None), _) if has_stub && !known.governs(&machine.cluster) => Step::Rest,
         (Outcome::Pass(note), _) => Step::Release(note),
         _ if machine.deleting => Step::Rest,
         (Outcome::Seal(identities), Some((policy, terms, _))) => {

@@ -44,8 +44,10 @@ fn standing(
     let Some(secret) = secret else {
         let mut refusals = known.refusals.values().rev();
         return match refusals.find(|refusal| refusal.machine_uid == machine.reference.uid) {
+            // Cluster API deletes the Secret before the machine.
+            _ if machine.deleting => None,
             _ if machine.secret_name.is_some() => {
-                let why = unprotected("its Secret is not a bootstrap provider's");
+                let why = unprotected("its Secret is missing, or not a bootstrap provider's");
                 Some(match judge(known, machine, &Bootstrap::default()).outcome {
                     Outcome::Pass(Some(note)) if note.reason == "Exempt" => {
                         (Standing::Exempt, Some(note))

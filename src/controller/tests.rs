@@ -159,7 +159,8 @@ fn a_held_secret_is_sealed_withheld_or_released() {
         (json!({"Cluster": {"spec": {"paused": true}}}), "Paused"),
         (json!({"Machine": paused}), "Paused"),
         (json!({"Machine": {"metadata": {"deletionTimestamp": NOW}}}), "rest"),
-        (json!({"Machine": {"spec": {"providerID": "azure:///vm"}}}), "Unprotected"),
+        (json!({"Machine": {"spec": {"providerID": "azure:///vm"}}}), "seal"),
+        (json!({"Vm": {"spec": {"providerID": "azure:///vm"}}}), "Unprotected"),
         (json!({"Machine": {"spec": {"infrastructureRef": {"kind": "X"}}}}), "BootstrapRefused"),
         (json!({"Vm": {"spec": {"osDisk": {"osType": "Windows"}}}}), "BootstrapRefused"),
         (json!({"Secret": {"data": {"value": stub()}}}), "rest"),
@@ -183,7 +184,9 @@ fn a_pool_with_a_stub_keeps_its_token_live_while_its_policy_is_broken() {
         (policy(json!({"identities": ["typo"]})), "rotate"),
         (json!({"Vm": {"spec": {"identity": "None"}}}), "rotate"),
         (json!({"Cluster": {"spec": {"paused": true}}}), "rest"),
-        (json!({"SealPolicy": null}), "release"),
+        (json!({"SealPolicy": null}), "rest"),
+        (json!({"Vm": {"spec": {"providerID": "azure:///set"}}}), "rotate"),
+        (policy(json!({"selector": {"matchLabels": {"a": "b"}}})), "release"),
     ] {
         let changes = both(json!({"Secret": {"data": {"value": stub()}}}), &changes);
         assert_eq!(next(true, &changes), expected, "{}", changes["SealPolicy"]);

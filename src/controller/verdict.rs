@@ -93,7 +93,8 @@ pub fn judge(known: &Namespace, machine: &Machine, secret: &Bootstrap) -> Verdic
     });
     // A move writes the plain Secrets of machines that are older than the policy once more.
     // Their custom data is set for good, and without a `value` CAPZ stops looking after them.
-    let too_late = (machine.has_vm && secret.given != Given::Stub)
+    let has_vm = !machine.pool && vm.map_or(machine.has_provider_id, |vm| vm.has_provider_id);
+    let too_late = (has_vm && secret.given != Given::Stub)
         .then(|| String::from("its VM was built from plain bootstrap data"));
 
     let (format, namespace) =

@@ -105,9 +105,8 @@ pub struct Machine {
     /// Paused, or being moved.
     pub paused: bool,
     pub deleting: bool,
+    pub has_provider_id: bool,
     /// Never true of a pool, which can build another VM at any time.
-    pub has_vm: bool,
-    /// Likewise.
     pub has_node: bool,
 }
 
@@ -134,7 +133,7 @@ impl Machine {
                 || template["metadata"]["annotations"][OPT_OUT] == "true",
             paused: has(meta, PAUSED) || is_moving(meta),
             deleting: meta.deletion_timestamp.is_some(),
-            has_vm: has_node || !pool && text(&spec["providerID"]).is_some(),
+            has_provider_id: text(&outer["providerID"]).is_some(),
             has_node,
         })
     }
@@ -154,6 +153,8 @@ impl Machine {
 pub struct Vm {
     pub operating_system: Option<String>,
     pub identities: Vec<Identity>,
+    /// CAPZ never builds a VM for an AzureMachine that has one.
+    pub has_provider_id: bool,
 }
 
 impl Vm {
@@ -163,6 +164,7 @@ impl Vm {
         let listed = spec["userAssignedIdentities"].as_array().into_iter().flatten();
         let attached = listed.filter(|_| spec["identity"] == "UserAssigned");
         Some(Self {
+            has_provider_id: text(&spec["providerID"]).is_some(),
             operating_system: text(&spec["osDisk"]["osType"])
                 .or(text(&spec["template"]["osDisk"]["osType"])),
             identities: attached.filter_map(|id| id["providerID"].as_str()?.parse().ok()).collect(),

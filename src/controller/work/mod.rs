@@ -74,8 +74,10 @@ impl Worker {
         };
         let result = outcome.clone().map(drop);
         if self.remember(&key, |memory| memory.outcome.replace(result.clone())) != Some(result) {
-            if let Err(note) = &outcome {
-                tracing::warn!("{namespace}: {job:?}: {note}");
+            if let Err(note) = &outcome
+                && self.remember(&key, |memory| memory.said.as_ref() != Some(note))
+            {
+                tracing::warn!("{namespace}: {job}: {note}");
             }
             if !matches!(job, Job::Status(_)) {
                 let policies = self.cache.read(namespace, |known| known.names(Kind::SealPolicy));

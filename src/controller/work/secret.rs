@@ -45,15 +45,15 @@ impl Worker {
             let machine = known.machine_of(view)?.clone();
             Some((step(known, view), Case { key, namespace, view: view.clone(), machine }))
         });
-        let mut advanced = Ok(());
-        if let Some((step, case)) = &planned {
-            advanced = self.advance(case, step).await;
-            if let Err(note) = &advanced {
-                self.say(case, Warning, note).await;
-            }
+        let advanced = match &planned {
+            Some((step, case)) => self.advance(case, step).await,
+            None => Ok(()),
+        };
+        let outcome = advanced.and(self.clean_up(namespace, name).await);
+        if let (Err(note), Some((_, case))) = (&outcome, &planned) {
+            self.say(case, Warning, note).await;
         }
-        let cleaned = self.clean_up(namespace, name).await;
-        advanced.and(cleaned).map(|()| Next::OnChange)
+        outcome.map(|()| Next::OnChange)
     }
 
     async fn advance(&self, case: &Case<'_>, step: &Step) -> Result<(), Note> {

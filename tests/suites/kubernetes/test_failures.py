@@ -152,6 +152,20 @@ def test_a_failing_clean_up_delays_a_deletion_only_until_the_deadline(tenant, az
     azure.bootseal("revoke", ticket(stub)["name"])
 
 
+def test_a_record_that_names_another_vault_is_not_followed(tenant, azure):
+    stub = azure.seal(data := payload())
+    spec = {"clusterName": CLUSTER, "policyName": "", "machineName": "none", "pool": False}
+    spec |= {"secretName": "none", "name": ticket(stub)["name"], "cleanupDeadlineSeconds": 0}
+    # The emulator answers under its bare domain too, which the allow-list does not have.
+    spec["vault"] = ticket(stub)["vault"].replace("emulator.", "")
+    metadata = {"name": "mine", "finalizers": ["capi.bootseal/cleanup"]}
+    tenant.api.create("Seal", tenant.namespace, metadata, spec=spec)
+    tenant.delete("Seal", "mine")
+    assert "allow.vaults" in tenant.await_event("mine", "CleanupAbandoned")
+    assert tenant.fetch(stub) == data
+    azure.bootseal("revoke", "-", stdin=stub)
+
+
 def test_a_renewed_certificate_is_served_without_a_restart(tenant, plane, tmp_path):
     def served():
         return ssl.get_server_certificate(("127.0.0.1", plane.controller.webhook))

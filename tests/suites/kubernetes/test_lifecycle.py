@@ -53,7 +53,7 @@ def test_a_move_that_is_resumed_loses_and_reseals_nothing(tenants, other_plane, 
     source.machine("older", attached=None)
     source.write("older", older := payload())
     source.plain.add("older")
-    source.patch("Machine", "older", {"spec": {"providerID": "azure:///vm"}})
+    source.patch("AzureMachine", "older", {"spec": {"providerID": "azure:///vm"}})
     place = {"subscriptionID": SUBSCRIPTION, "resourceGroup": "example-rg"}
     source.policy(vault={"create": place})
     payloads = {"booting": payload(filler=40_000), "pool": payload(), "joined": payload()}
@@ -137,6 +137,29 @@ def test_uninstalling_restores_every_value_on_the_older_api(tenants, other_plane
         assert tenant.fetch(stub) == payloads[name]
         (line,) = [line for line in report.splitlines() if ticket(stub)["name"] in line]
         azure.bootseal(*line.split()[1:])
+
+
+def test_with_no_replica_an_administrator_frees_the_cluster_and_helm_protects_it_again(
+    tenants, other_plane
+):
+    plane = other_plane("v1beta2")
+    tenant = tenants(on=plane)
+    tenant.policy()
+    tenant.machine("held", attached=None)
+    tenant.write("held", held := payload())
+    plane.controller.kill()
+
+    assert "restored 1 Secret" in run(CONTROLLER, "uninstall", env={"KUBECONFIG": plane.admin})
+    tenant.await_plain("held", held)
+    tenant.machine("rescue")
+    tenant.write("rescue", data := payload())
+    tenant.await_plain("rescue", data)
+
+    upgrade = plane.helm("upgrade", "bootseal", CHART, "--reuse-values")
+    assert upgrade.wait(60) == 0, upgrade.stderr.read()
+    plane.serve(plane.replica())
+    tenant.policy("probe", clusterName="another")
+    tenant.sealed("later")
 
 
 def test_the_charts_definitions_are_those_of_the_program():

@@ -1,9 +1,12 @@
 """Machines and pools, from the provider's Secret to an empty vault."""
 
 import base64
+import gzip
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+from rig.api import Refused
 from rig.plane import AGENT_URL, STUB
 from rig.providers import CLUSTER, CLUSTER_NAME, HELD, identity, owner, payload, ticket
 from support.isolation import wait_for
@@ -143,6 +146,49 @@ def test_deleting_the_record_or_the_policy_takes_nothing_from_a_booting_machine(
     time.sleep(1)
     assert tenant.fetch(tenant.value("node")) == data
     assert tenant.value("node") == stub
+
+
+def test_a_pool_stays_sealed_while_its_policy_is_replaced_and_not_after_it_is_gone(tenant):
+    tenant.policy()
+    stub = tenant.sealed("pool", pool=True)
+    tenant.delete("SealPolicy", "main")
+    time.sleep(1)
+    tenant.policy()
+    tenant.write("pool", data := payload())
+    wait_for("the rotation", lambda: tenant.fetch(stub) == data)
+    assert {value for _, value in tenant.plane.watcher.values(tenant.namespace)} == {stub}
+
+    tenant.delete("SealPolicy", "main")
+    time.sleep(1)
+    tenant.write("pool", data := payload())
+    tenant.await_plain("pool", data)
+
+
+def test_a_stub_that_the_provider_brings_is_neither_sealed_nor_deleted(tenant, azure):
+    tenant.policy()
+    stub = azure.seal(data := payload())
+    tenant.machine("node")
+    tenant.write("node", stub)
+    tenant.join("node")
+    tenant.await_counts(sealed=1, awaitingCleanup=0)
+    assert tenant.fetch(tenant.value("node")) == data
+    azure.bootseal("revoke", "-", stdin=stub)
+
+
+def test_a_gzipped_payload_arrives_as_it_was(tenant):
+    tenant.policy()
+    data = gzip.compress(payload())
+    assert tenant.fetch(tenant.sealed("node", data)) == data
+
+
+def test_a_dry_run_is_judged_and_leaves_no_event(tenant):
+    tenant.policy()
+    tenant.machine("windows", os="Windows")
+    with pytest.raises(Refused, match="Windows"):
+        tenant.write("windows", payload(), query="?dryRun=All")
+    tenant.sealed("later")
+    tenant.await_event("later", "Sealed")
+    assert "BootstrapRefused" not in {event["reason"] for event in tenant.list("Event")}
 
 
 def test_node_settings_travel_in_the_stub(tenant):

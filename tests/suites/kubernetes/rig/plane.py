@@ -35,7 +35,8 @@ def certificate(folder):
     """Writes a self-signed tls.crt and tls.key, and returns the first."""
     folder.mkdir(exist_ok=True)
     run(
-        *["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-days", "1"],
+        *("openssl", "req", "-x509", "-nodes", "-days", "1"),
+        *("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"),
         *("-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"),
         *("-addext", "basicConstraints=critical,CA:FALSE"),
         *("-keyout", folder / "tls.key", "-out", folder / "tls.crt"),

@@ -1,0 +1,121 @@
+"""From Secret created to stub published, as a watcher sees it. Run benches/kubernetes."""
+
+import argparse
+import math
+import os
+import statistics
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from rig.plane import STUB, Plane
+from rig.providers import Tenant, payload
+from support.emulator import PROGRAMS, Emulator
+from support.isolation import wait_for
+
+# Key Vault takes this many writes in any window, and one client has this many under way.
+WRITES, WINDOW, CONNECTIONS = 300, 10.0, 64
+# The kubeadm provider's default number of workers.
+WRITERS = 10
+# Random bytes that make a control plane's payload, and one that takes two secrets.
+ONE_SECRET, TWO_SECRETS = 8_000, 24_000
+
+
+def published(tenant: Tenant, count: int) -> dict[str, float]:
+    """Waits for `count` values, and gives the time at which each was first seen."""
+
+    def seen() -> dict[str, float] | None:
+        events = reversed(tenant.plane.watcher.seen)
+        first = {
+            name: at for where, name, value, at in events if where == tenant.namespace and value
+        }
+        return first if len(first) >= count else None
+
+    return wait_for("the values", seen, 300)
+
+
+def prepare(plane: Plane, name: str, count: int, sealed: bool = True) -> tuple[Tenant, list[str]]:
+    tenant, names = Tenant(plane, name), [f"node-{number}" for number in range(count)]
+    if sealed:
+        tenant.policy()
+    with ThreadPoolExecutor(WRITERS) as threads:
+        list(threads.map(tenant.machine, names))
+    # Earlier writes leave the vault's window.
+    time.sleep(WINDOW + 1)
+    return tenant, names
+
+
+def one_by_one(plane: Plane, count: int) -> list[float]:
+    """Each time starts before the Secret is sent, so it includes admission."""
+    tenant, names = prepare(plane, "one-by-one", count)
+    times = []
+    for done, name in enumerate(names, 1):
+        data = payload(ONE_SECRET)
+        began = time.monotonic()
+        tenant.write(name, data)
+        times.append(published(tenant, done)[name] - began)
+    return times
+
+
+def burst(plane: Plane, name: str, count: int, filler: int, sealed: bool) -> tuple[float, int]:
+    """The time from the first Secret to the last value, and the writes that the vault took."""
+    tenant, names = prepare(plane, name, count, sealed)
+    payloads = [payload(filler) for _ in names]
+    before = len(plane.azure.requests(service="vault", method="PUT", status=200))
+    began = time.monotonic()
+    with ThreadPoolExecutor(WRITERS) as threads:
+        list(threads.map(tenant.write, names, payloads))
+    taken = max(published(tenant, count).values()) - began
+    assert all(value.startswith(STUB) == sealed for _, value in plane.watcher.values(name))
+    return taken, len(plane.azure.requests(service="vault", method="PUT", status=200)) - before
+
+
+def processor_time(plane: Plane) -> float:
+    """The seconds that the controller has used so far."""
+    fields = Path(f"/proc/{plane.controller.process.pid}/stat").read_text().rsplit(")")[1].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def floor(writes: int, latency: float) -> float:
+    """The least time that the vault's limit, or its latency, leaves for these writes."""
+    windows, rest = divmod(writes - 1, WRITES)
+    by_limit = windows * WINDOW + math.ceil((rest + 1) / CONNECTIONS) * latency
+    return max(by_limit, math.ceil(writes / CONNECTIONS) * latency)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--latency", type=int, default=50, help="of each vault request, in ms")
+    parser.add_argument("--machines", type=int, default=200)
+    options = parser.parse_args()
+    count, latency = options.machines, options.latency / 1000
+    print(f"{PROGRAMS}, against the emulator with {options.latency} ms a request")
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Emulator(latency_ms=options.latency) as azure,
+        Plane(Path(folder), azure) as plane,
+    ):
+        times = sorted(one_by_one(plane, 50))
+        median = statistics.median(times)
+        print(f"one machine: median {median * 1000:.0f} ms (target 250), worst {times[-1]:.3f} s")
+        met = median < 0.25
+        plain, _ = burst(plane, "plain", count, ONE_SECRET, sealed=False)
+        print(f"{count} machines without a policy: {plain:.2f} s")
+        for name, filler in [("one-secret", ONE_SECRET), ("two-secrets", TWO_SECRETS)]:
+            used = processor_time(plane)
+            taken, writes = burst(plane, name, count, filler, sealed=True)
+            least = floor(writes, latency)
+            print(
+                f"{count} machines, {writes} writes: {taken:.2f} s; the vault imposes "
+                f"{least:.2f} s; {taken / least:.2f}x (target 1.2x); "
+                f"the controller used {processor_time(plane) - used:.2f} s of a core"
+            )
+            met &= taken <= 1.2 * least
+        print(f"throttled requests: {len(azure.requests(status=429))}")
+    return 0 if met else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
