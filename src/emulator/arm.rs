@@ -119,7 +119,7 @@ impl Resources {
             ("GET", [.., "microsoft.managedidentity", "userassignedidentities"]) => {
                 collection(identities)
             }
-            ("GET", [.., "microsoft.managedidentity", "userassignedidentities", name]) => {
+            ("GET" | "PUT", [.., "microsoft.managedidentity", "userassignedidentities", name]) => {
                 found(identities.into_iter().find(|known| known["name"] == *name))
             }
             (_, [.., "microsoft.keyvault", _, _] | [.., "deletedvaults", _])
@@ -272,7 +272,8 @@ impl Resources {
             "DELETE" => {
                 Ok(self.roles.remove(id).map_or(Answer::empty(204), |r| Answer::json(200, r)))
             }
-            _ => found(self.roles.get(id).cloned()),
+            _ => found(self.roles.get(id).cloned())
+                .map_err(|_| Answer::error(404, "RoleDefinitionDoesNotExist", "No such role.")),
         }
     }
 

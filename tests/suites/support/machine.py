@@ -20,8 +20,8 @@ REBOOTED = 133
 LAUNCH = """
 echo $$ >"$1/cgroup.procs"
 shift
-exec unshare --mount --cgroup sh -c '
-    mount -t tmpfs none /sys/fs/cgroup && umount /sys/fs/cgroup
+exec unshare --mount sh -c '
+    umount --recursive /sys/fs/cgroup
     mount -t cgroup2 none /sys/fs/cgroup && mount -t tmpfs none /run && exec "$@"' launch "$@"
 """
 
@@ -30,6 +30,7 @@ CLOUD_CFG = """\
 updates: {network: {when: [boot]}}
 network: {config: disabled}
 ssh_genkeytypes: [ed25519]
+locale: false
 """
 
 
@@ -47,7 +48,8 @@ class Machine:
         self._mount("overlay", self.root, layers)
 
         self.write("/etc/cloud/cloud.cfg.d/98-test.cfg", CLOUD_CFG)
-        (self.root / "etc/systemd/system/systemd-networkd-wait-online.service").symlink_to("/dev/null")
+        for unit in ("systemd-networkd-wait-online", "console-getty"):
+            self.path(f"/etc/systemd/system/{unit}.service").symlink_to("/dev/null")
         # As in a cloud image, host keys and the machine ID are made on the first boot.
         for key in (self.root / "etc/ssh").glob("ssh_host_*"):
             key.unlink()
@@ -65,10 +67,9 @@ class Machine:
     def __enter__(self):
         return self
 
-    def __exit__(self, failure, *_):
-        if failure:
-            print(self.console()[-6000:])
-            print(self.read("/var/log/cloud-init-output.log")[-3000:])
+    def __exit__(self, *_):
+        # pytest shows this only for a test that failed.
+        print(re.sub(r"(?m)^.*(ci-info|: [|+]).*\n", "", self.console())[-3000:])
         self.cut_power()
         for target in reversed(self.mounts):
             subprocess.run(["umount", "--lazy", target], check=True)
@@ -97,7 +98,9 @@ class Machine:
         self.write("/usr/bin/bootseal-agent", Path(agent).read_bytes(), 0o755)
         unit = "/usr/lib/systemd/system/bootseal-agent.service"
         self.write(unit, (REPOSITORY / "systemd/bootseal-agent.service").read_text())
-        self.path("/etc/systemd/system/multi-user.target.wants/bootseal-agent.service").symlink_to(unit)
+        self.path("/etc/systemd/system/multi-user.target.wants/bootseal-agent.service").symlink_to(
+            unit
+        )
 
     def seed(self, user_data, instance="i-1"):
         """Gives the machine its custom data. As on Azure, that stays on the disk."""
@@ -114,9 +117,15 @@ class Machine:
         mounts = Path("/proc/mounts").read_text()
         self.cgroup = Path(re.search(r"\S+ (\S+) cgroup2", mounts)[1]) / self.folder.name
         self.cgroup.mkdir()
-        nspawn = ["systemd-nspawn", "--boot", "--quiet", f"--directory={self.root}", "--machine=test"]
+        nspawn = [
+            "systemd-nspawn",
+            "--boot",
+            "--quiet",
+            f"--directory={self.root}",
+            "--machine=test",
+        ]
         nspawn += ["--register=no", "--keep-unit", "--link-journal=no", "--console=read-only"]
-        nspawn += ["--resolv-conf=off", "--timezone=off", "--capability=CAP_SYS_PTRACE"]
+        nspawn += ["--resolv-conf=off", "--timezone=off", "systemd.show_status=false"]
         with open(self.folder / "console", "ab") as console:
             self.process = subprocess.Popen(
                 ["sh", "-c", LAUNCH, "launch", self.cgroup, *nspawn],
@@ -162,13 +171,15 @@ class Machine:
                 self.start()
             return condition()
 
-        wait_for(what, met, 120)
+        wait_for(what, met, 90)
 
     def settle(self):
         """Waits until cloud-init and the agent's unit have ended, and no reboot is due."""
 
         def idle():
-            state = self.run("systemctl is-system-running --wait; pgrep -f cloud-ini[t]", check=False)
+            state = self.run(
+                "systemctl is-system-running --wait; pgrep -f cloud-ini[t]", check=False
+            )
             return state.strip() in ("running", "degraded") and "No jobs" in self.run(
                 "systemctl list-jobs", check=False
             )
@@ -185,16 +196,22 @@ class Machine:
 
     def command(self, script):
         path = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"
-        return ["nsenter", "--all", f"--target={self.leader}", "env", "-i", path, "sh", "-c", script]
+        # Its own fork would make nsenter stop for good when a shutdown stops the script.
+        enter = ["nsenter", "--all", "--no-fork", f"--target={self.leader}", "timeout", "300"]
+        return [*enter, "env", "-i", path, "sh", "-c", script]
 
     def run(self, script, check=True):
-        done = subprocess.run(self.command(script), capture_output=True, text=True, errors="replace")
+        done = subprocess.run(
+            self.command(script), capture_output=True, text=True, errors="replace"
+        )
         assert done.returncode == 0 or not check, f"{script}: {done.stdout}{done.stderr}"
         return done.stdout
 
     def offline(self, script):
         """Runs a script in the image without booting it, as an image builder does."""
-        setup = 'mount -t proc proc "$0/proc" && mount --rbind /dev "$0/dev" && exec chroot "$0" "$@"'
+        setup = (
+            'mount -t proc proc "$0/proc" && mount --rbind /dev "$0/dev" && exec chroot "$0" "$@"'
+        )
         path = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
         command = ["unshare", "--mount", "sh", "-c", setup, self.root, "sh", "-ec", script]
         done = subprocess.run(command, env=path, capture_output=True, text=True)
@@ -220,11 +237,13 @@ class Machine:
 
 
 def admin_key():
-    """The SSH key that every test machine gets from its metadata. It is made once, and guards nothing."""
+    """The SSH key that every test machine gets from its metadata. It guards nothing."""
     folder = CACHE / "admin-key"
     if not folder.exists():
         new = Path(tempfile.mkdtemp(dir=CACHE))
-        subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-C", "admin", "-f", new / "id"], check=True)
+        subprocess.run(
+            ["ssh-keygen", "-qt", "ed25519", "-N", "", "-C", "admin", "-f", new / "id"], check=True
+        )
         with contextlib.suppress(OSError):
             new.rename(folder)
     return folder / "id"
