@@ -13,7 +13,8 @@ use kube::{Api, ResourceExt};
 use tokio::sync::{mpsc, watch};
 
 use super::api::{CLUSTER_NAME, REFUSED};
-use super::client::{Client, Error, lock};
+use super::client::{Client, Error};
+use super::lock;
 use super::namespace::{Job, Kind, Namespace};
 use super::terms::Bounds;
 

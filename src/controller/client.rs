@@ -1,7 +1,7 @@
 //! Calls to the API server: bounded in number and time, with errors that quote no object.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ObjectReference, Secret};
@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
 use super::api::{FINALIZER, PAYLOAD, Seal, SealPolicy, SealVault, VALUE, WRITER};
+use super::lock;
 use super::namespace::Kind;
 use super::note::Note;
 use crate::{Exit, Explain};
@@ -62,11 +63,6 @@ impl Explain for Error {
     fn hint(&self) -> Option<String> {
         Some("docs/cluster-api.md says what the controller needs".into())
     }
-}
-
-/// No state here is left half-changed by a panic.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
 }
 
 /// Takes a 404 for success.

@@ -3,15 +3,18 @@
 //! A view holds no payload and no key, and compares equal until something that matters changes.
 
 use std::collections::BTreeMap;
+use std::sync::Mutex;
 
 use base64::prelude::*;
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::ResourceExt;
 use kube::api::{DynamicObject, ObjectMeta};
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
 
 use super::api::{CLUSTER_NAME, OPT_OUT, PAYLOAD, VALUE, WRITER};
+use super::lock;
 use crate::Stub;
 use crate::payload::{Format, inspect};
 use crate::ticket::Identity;
@@ -189,6 +192,25 @@ pub struct Contents {
     pub ca_keys: usize,
 }
 
+impl Contents {
+    /// A payload comes by in admission and in each later version of its Secret, and inspecting
+    /// it costs more than sealing it. So recent answers are kept, in memory only.
+    fn of(payload: &[u8]) -> Self {
+        const KEPT: usize = 4096;
+        static RECENT: Mutex<BTreeMap<[u8; 32], Contents>> = Mutex::new(BTreeMap::new());
+        let mut recent = lock(&RECENT);
+        if recent.len() >= KEPT {
+            recent.clear();
+        }
+        let contents = recent.entry(Sha256::digest(payload).into()).or_insert_with(|| {
+            let found = inspect(payload);
+            let problem = found.problem.as_ref().map(ToString::to_string);
+            Self { format: found.format, problem, ca_keys: found.ca_keys() }
+        });
+        contents.clone()
+    }
+}
+
 /// A bootstrap provider's Secret.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Bootstrap {
@@ -232,14 +254,7 @@ impl Bootstrap {
             writer: secret.annotations().get(WRITER).cloned(),
             given,
             holds: held.is_some(),
-            contents: payload.as_ref().map(|payload| {
-                let found = inspect(payload);
-                Contents {
-                    format: found.format,
-                    ca_keys: found.ca_keys(),
-                    problem: found.problem.map(|problem| problem.to_string()),
-                }
-            }),
+            contents: payload.as_ref().map(|payload| Contents::of(payload)),
             moving: is_moving(&secret.metadata),
         })
     }

@@ -19,7 +19,7 @@ use tokio::time::Instant;
 use super::Replica;
 use super::api::{CLUSTER_NAME, FINALIZER};
 use super::cache::Key;
-use super::client::lock;
+use super::lock;
 use super::metrics::Counter;
 use super::namespace::{Job, Kind, Namespace};
 use super::note::Note;

@@ -10,7 +10,8 @@ use serde_json::json;
 
 use super::Worker;
 use crate::controller::api::{CLUSTER_NAME, PROBE, PolicyStatus, Seal, SealPolicy, SealSpec};
-use crate::controller::client::{found, lock};
+use crate::controller::client::found;
+use crate::controller::lock;
 use crate::controller::namespace::Job;
 use crate::controller::note::Note;
 use crate::controller::queue::Next;

@@ -137,7 +137,6 @@ impl Worker {
 
     async fn record(&self, case: &Case<'_>, order: &Order, name: &Name) -> Result<Seal, Note> {
         let (machine, whole) = (&case.machine, name.as_str());
-        // Only the end of the seal's name shows in listings and Events: a name lets a node read.
         let stem = &machine.link.name[..machine.link.name.floor_char_boundary(200)];
         let title = format!("{}-{}", stem.trim_end_matches('.'), &whole[whole.len() - 8..]);
         let record = Seal {
