@@ -16,7 +16,8 @@ use super::api::{FINALIZER, PAYLOAD, Seal, SealPolicy, SealVault, VALUE, WRITER}
 use super::lock;
 use super::namespace::Kind;
 use super::note::Note;
-use crate::{Exit, Explain};
+use super::view::data;
+use crate::{Exit, Explain, Stub};
 
 const PARALLEL: usize = 32;
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -208,9 +209,12 @@ impl Client {
     /// Puts a Secret's payload back in `value`. The writer is kept to explain an exemption.
     pub async fn restore(&self, secret: &DynamicObject, keep_writer: bool) -> Result<(), Error> {
         let writer = secret.annotations().get(WRITER).filter(|_| keep_writer);
+        // Plaintext in `value` was written without a hold, and so after the payload that was held.
+        let is_plain = data(secret, VALUE).is_some_and(|value| !Stub::recognise(&value));
+        let newest = &secret.data["data"][if is_plain { VALUE } else { PAYLOAD }];
         let patch = json!({
             "metadata": {"annotations": {WRITER: writer}},
-            "data": {VALUE: secret.data["data"][PAYLOAD], PAYLOAD: null},
+            "data": {VALUE: newest, PAYLOAD: null},
         });
         self.amend(Kind::Secret, &secret.metadata, patch).await.map(drop)
     }

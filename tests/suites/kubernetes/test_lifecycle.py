@@ -1,5 +1,6 @@
 """Pausing, moving and uninstalling, and the chart itself."""
 
+import base64
 import subprocess
 import time
 
@@ -132,6 +133,10 @@ def test_uninstalling_restores_every_value_on_the_older_api(tenants, other_plane
     tenant.write("pool", rotated := payload())
     assert tenant.value("pool") == rotated
     assert [seal["metadata"].get("finalizers") for seal in tenant.list("Seal")] == [None, None]
+    stale = {"data": {HELD: base64.b64encode(payloads["pool"]).decode()}}
+    tenant.patch("Secret", "pool", stale)
+    assert "restored 1 Secret" in run(CONTROLLER, "uninstall", env={"KUBECONFIG": plane.admin})
+    assert (tenant.value("pool"), tenant.value("pool", HELD)) == (rotated, None)
     assert "restored 0 Secrets" in run(CONTROLLER, "uninstall", env={"KUBECONFIG": plane.admin})
     for name, stub in stubs.items():
         assert tenant.fetch(stub) == payloads[name]
