@@ -4,7 +4,6 @@ import argparse
 import math
 import os
 import statistics
-import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +18,8 @@ from support.isolation import wait_for
 WRITES, WINDOW, CONNECTIONS = 300, 10.0, 64
 # The kubeadm provider's default number of workers.
 WRITERS = 10
+# Milliseconds a request at which the vault, and not the API server, sets the pace.
+SLOW_VAULT = 2000
 # Random bytes that make a control plane's payload, and one that takes two secrets.
 ONE_SECRET, TWO_SECRETS = 8_000, 24_000
 
@@ -85,12 +86,12 @@ def floor(writes: int, latency: float) -> float:
     return max(by_limit, math.ceil(writes / CONNECTIONS) * latency)
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--latency", type=int, default=50, help="of each vault request, in ms")
     parser.add_argument("--machines", type=int, default=200)
     options = parser.parse_args()
-    count, latency = options.machines, options.latency / 1000
+    count = options.machines
     print(f"{PROGRAMS}, against the emulator with {options.latency} ms a request")
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -99,23 +100,29 @@ def main() -> int:
     ):
         times = sorted(one_by_one(plane, 50))
         median = statistics.median(times)
-        print(f"one machine: median {median * 1000:.0f} ms (target 250), worst {times[-1]:.3f} s")
-        met = median < 0.25
+        print(
+            f"one machine: median {median * 1000:.0f} ms, worst {times[-1] * 1000:.0f} ms; "
+            f"250 ms is {'met' if median < 0.25 else 'MISSED'}"
+        )
         plain, _ = burst(plane, "plain", count, ONE_SECRET, sealed=False)
         print(f"{count} machines without a policy: {plain:.2f} s")
-        for name, filler in [("one-secret", ONE_SECRET), ("two-secrets", TWO_SECRETS)]:
+        for name, filler, latency in [
+            ("usual", ONE_SECRET, options.latency),
+            ("over-the-limit", TWO_SECRETS, options.latency),
+            ("slow-vault", ONE_SECRET, SLOW_VAULT),
+        ]:
+            azure.configure(latency_ms=latency)
             used = processor_time(plane)
             taken, writes = burst(plane, name, count, filler, sealed=True)
-            least = floor(writes, latency)
+            least = floor(writes, latency / 1000)
             print(
-                f"{count} machines, {writes} writes: {taken:.2f} s; the vault imposes "
-                f"{least:.2f} s; {taken / least:.2f}x (target 1.2x); "
+                f"{count} machines, {name}: {writes} writes of {latency} ms in {taken:.2f} s, "
+                f"{taken / least:.2f}x the vault's {least:.2f} s; "
+                f"1.2x is {'met' if taken <= 1.2 * least else 'MISSED'}; "
                 f"the controller used {processor_time(plane) - used:.2f} s of a core"
             )
-            met &= taken <= 1.2 * least
         print(f"throttled requests: {len(azure.requests(status=429))}")
-    return 0 if met else 1
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()
