@@ -114,7 +114,8 @@ def main() -> None:
             azure.configure(latency_ms=latency)
             used = processor_time(plane)
             taken, writes = burst(plane, name, count, filler, sealed=True)
-            least = floor(writes, latency / 1000)
+            # A write that was sent again is not one that the vault imposes.
+            least = floor(writes // count * count, latency / 1000)
             print(
                 f"{count} machines, {name}: {writes} writes of {latency} ms in {taken:.2f} s, "
                 f"{taken / least:.2f}x the vault's {least:.2f} s; "
