@@ -97,7 +97,11 @@ def commands(folder: Path) -> None:
         yield "update", after_seal("bootseal", "update", stub, other, shared=True)
         yield "update, unchanged", after_seal("bootseal", "update", stub, payload, shared=True)
         yield "doctor", after_seal("bootseal-agent", "doctor", "--ticket", stub)
-        for command in ("seal", "inspect", "demo"):
+        yield (
+            "seal",
+            median_ms(["bootseal", "seal", payload, "-o", stub, "--force"], azure.env, runs=5),
+        )
+        for command in ("inspect", "demo"):
             yield command, median_ms(["bootseal", command, payload], azure.env, runs=5)
 
     columns = []

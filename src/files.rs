@@ -90,12 +90,18 @@ impl Pending {
                         "it is not a regular file; `-` is standard output",
                     ));
                 }
-                Ok(_) if !replace => return Err(io::ErrorKind::AlreadyExists.into()),
+                Ok(_) if !replace => {
+                    return Err(io::Error::new(
+                        io::ErrorKind::AlreadyExists,
+                        "the file already exists",
+                    ));
+                }
                 _ => {}
             }
             // The temporary file's name in tempfile's errors would only confuse.
             let mut builder = tempfile::Builder::new();
             let builder = builder.prefix(".bootseal-").permissions(Permissions::from_mode(0o600));
+            folder_of(path).metadata()?;
             builder.tempfile_in(folder_of(path)).map_err(|error| io::Error::from(error.kind()))
         };
         let temporary = open().map_err(failed("write", path))?;

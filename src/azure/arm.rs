@@ -72,7 +72,10 @@ impl ResourceManager {
 
     /// A resource that must exist.
     pub async fn get(&self, id: &str, budget: &Budget) -> Result<Value, Error> {
-        self.send(Request::new(self.url(id), Method::Get), Call::Probe, budget).await
+        match self.send(Request::new(self.url(id), Method::Get), Call::Probe, budget).await {
+            Err(error) if error.kind() == Kind::NotFound => Err(refused(Kind::NotFound, id)),
+            outcome => outcome,
+        }
     }
 
     /// A resource that may not exist.

@@ -142,7 +142,7 @@ impl Explain for Error {
                 "allow outbound port 443 to the vault, or seal with --node-proxy".into()
             }
             Kind::Connection | Kind::Timeout | Kind::Garbled => {
-                "check the network, and set --proxy if it needs one".into()
+                "check the vault's name and the network, and set --proxy if it needs one".into()
             }
             Kind::Proxy => "check the proxy's address and password, and what it allows".into(),
             Kind::Untrusted if on_node => {
@@ -158,7 +158,7 @@ impl Explain for Error {
                  `az vm identity assign -g GROUP -n VM --identities '{}'`",
                 if identity.starts_with('/') { identity } else { "RESOURCE_ID" }
             ),
-            Kind::Login => "run `az login`, or set the AZURE_* variables of another login".into(),
+            Kind::Login => "mend the login that you meant: `az login`, or its AZURE_* variables; --credential chooses one".into(),
             Kind::TokenRefused | Kind::WrongTenant if on_node => {
                 "the identity and the vault must be in one tenant".into()
             }
@@ -195,9 +195,11 @@ impl Explain for Error {
             Kind::Forbidden => {
                 "provisioning needs Owner, or Contributor and User Access Administrator".into()
             }
-            Kind::NotFound if on_node => "it was used, revoked or swept; seal the payload again, \
-                 and run `bootseal-agent run --ticket STUB`"
-                .into(),
+            Kind::NotFound if on_node => {
+                "an earlier fetch deleted it, or it was revoked or swept; seal the payload again, \
+                 and give the new stub with --ticket"
+                    .into()
+            }
             Kind::NotFound | Kind::SoftDeleted if matches!(target, Target::Vault(_)) => {
                 "it was used, revoked or swept; seal the payload again for a new stub".into()
             }

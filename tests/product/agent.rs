@@ -67,6 +67,10 @@ async fn nothing_is_deleted_unless_the_payload_was_delivered() {
     desk.run(&to(".")).await.fails(74, "is a directory");
     assert_eq!(desk.run(&to("/dev/null")).await.code, 74);
 
+    desk.run(&to("stub")).await.fails(2, "the input itself");
+    let discarded = desk.command(&to("-")).stdout(std::process::Stdio::null()).spawn();
+    ran(discarded.unwrap()).await.fails(2, "standard output is closed");
+
     let mut child = desk.command(&to("-")).spawn().unwrap();
     drop(child.stdout.take());
     assert_eq!(ran(child).await.code, 74);

@@ -70,7 +70,10 @@ async fn a_stub_file_is_private_and_never_replaced_by_accident() {
     assert_eq!(desk.path("stub").metadata().unwrap().permissions().mode() & 0o777, 0o600);
     let first = desk.read("stub");
     desk.run("bootseal seal payload --output stub").await.fails(74, "already exists");
-    desk.run("bootseal seal payload --output payload --force").await.fails(2, "the payload itself");
+    desk.run("bootseal seal payload --output payload --force").await.fails(2, "the input itself");
+    let discarded =
+        desk.command("bootseal seal payload").stdout(std::process::Stdio::null()).spawn();
+    ran(discarded.unwrap()).await.fails(2, "standard output is closed");
     assert_eq!((desk.read("stub"), desk.azure.snapshot().secrets.len()), (first, 1));
 }
 

@@ -92,6 +92,7 @@ fn what_cloud_init_would_skip_or_leak_is_refused_by_cause_and_line_but_never_quo
     let cases: Vec<(Vec<u8>, &str)> = vec![
         (b" \n".into(), "the payload is empty"),
         (b"runcmd: [SECRET]\n".into(), "line 1: it does not start with `#cloud-config`"),
+        (b"\x01\xff\n#!SECRET".into(), "pass --raw"),
         (b"# cloud-config\nruncmd: [SECRET]\n".into(), "line 1: it does not start with"),
         (b"---\n#cloud-config\na: SECRET\n".into(), "line 2: the header is not the first line"),
         (BASE64_STANDARD.encode(config("a: SECRET")).into(), "it is base64 of a payload"),

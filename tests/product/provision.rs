@@ -133,7 +133,7 @@ async fn a_mistake_is_named_before_anything_is_made() {
             .await
             .contains("no user-assigned identity")
     );
-    assert!(failure(&|w| w.resource_group = "typo".into()).await.contains("ResourceGroupNotFound"));
+    assert!(failure(&|w| w.resource_group = "typo".into()).await.contains("resourceGroups/typo"));
     assert!(
         failure(&|w| w.resource_group = "a/../b".into()).await.contains("not a resource group")
     );

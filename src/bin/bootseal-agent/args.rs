@@ -39,7 +39,7 @@ pub enum Action {
         /// A ticket or a whole stub; - is standard input
         #[arg(long, value_name = "FILE")]
         ticket: PathBuf,
-        /// Where to write the payload, with mode 0600; - is standard output
+        /// The file to write or replace, with mode 0600; - is standard output
         #[arg(long, short, value_name = "FILE")]
         output: PathBuf,
         /// Delete and purge the secrets once the payload is written

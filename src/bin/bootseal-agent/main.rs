@@ -42,11 +42,15 @@ async fn act(action: Action, matches: &ArgMatches) -> Outcome {
             agent.run(ticket.as_deref().map(read_ticket).transpose()?).await?
         }
         Action::Fetch { ticket, output, delete } if output == Path::new("-") => {
+            if delete {
+                shared::check_output(None, &ticket)?;
+            }
             agent
                 .fetch(&read_ticket(&ticket)?, delete, |payload| shared::print(payload.expose()))
                 .await?;
         }
         Action::Fetch { ticket, output, delete } => {
+            shared::check_output(Some(&output), &ticket)?;
             let ticket = read_ticket(&ticket)?;
             // Shows a wrong path before the wait for the vault, and leaves nothing if that is cut short.
             drop(Pending::open(&output, true)?);

@@ -56,7 +56,12 @@ fn describe_payload(context: &Context, inspection: Inspection, path: &Path) -> O
         ("size", json!(inspection.size)),
         ("credentials", json!(inspection.credentials)),
         ("notes", json!(inspection.notes)),
-        ("policy", json!(decision.annotations())),
+        (
+            "policy",
+            json!(
+                (context.json || !decision.violations.is_empty()).then(|| decision.annotations())
+            ),
+        ),
     ];
     let prefix = context.settings.prefix.clone().unwrap_or_default();
     let chunks = inspection.into_payload().map_err(in_file(path));

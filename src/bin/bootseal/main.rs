@@ -78,6 +78,7 @@ async fn interrupt() -> std::io::Result<()> {
 }
 
 fn interruption() -> Failure {
-    let hint = "it is safe to run the command again; `bootseal sweep` removes a half-done upload";
+    let hint =
+        "it is safe to run the command again; if it was uploading, `bootseal sweep` tidies up";
     Failure { message: "interrupted".into(), hint: Some(hint.into()), exit: 130 }
 }

@@ -57,6 +57,12 @@ pub async fn provision(context: &Context, args: args::Provision, vault_is_a_flag
     } else {
         provisioner.provision(&wanted).await
     }?;
+    if done.changes.is_empty() {
+        let name = done.vault.name();
+        tracing::warn!(
+            "nothing to delete: the resource group has no vault {name}, and none of its roles"
+        );
+    }
     let heading = if args.dry_run { "dry run: nothing was changed\n" } else { "" };
     context.report(&done, format!("{heading}{}vault    {}\n", changes(&done), done.vault))?;
     Ok(0)

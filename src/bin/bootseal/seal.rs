@@ -16,24 +16,14 @@ use serde_json::json;
 
 use crate::args::{PayloadFile, Seal};
 use crate::context::{Context, in_file, read_ticket};
-use crate::shared::{Failure, Outcome};
+use crate::shared::{Failure, Outcome, check_output};
 
 pub async fn seal(context: &Context, args: Seal) -> Outcome {
     let options = options(&context.settings, &args)?;
     let vault = context.vault()?;
     let (payload, decision) = read_payload(&context.settings, &args.payload)?;
     let output = args.output.as_deref().filter(|path| *path != Path::new("-"));
-    let is_payload = |path: &Path| {
-        path.canonicalize()
-            .is_ok_and(|path| args.payload.path.canonicalize().is_ok_and(|p| p == path))
-    };
-    if output.is_some_and(is_payload) {
-        return Err(Failure::new(
-            Exit::Usage,
-            "the output is the payload itself",
-            "name another file",
-        ));
-    }
+    check_output(output, &args.payload.path)?;
     let file = output.map(|path| Pending::open(path, args.force)).transpose().map_err(|error| {
         let exists = error.kind() == ErrorKind::AlreadyExists;
         let mut failure = Failure::from(error);

@@ -3,7 +3,11 @@
 pub mod log;
 
 use std::fmt::Display;
+use std::fs::{File, Metadata};
 use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::process::ExitCode;
 
 use bootseal::settings::{Key, Settings, Side};
@@ -54,6 +58,24 @@ pub fn print(bytes: impl AsRef<[u8]>) -> Result<(), bootseal::files::Error> {
     let mut out = io::stdout().lock();
     let written = out.write_all(bytes.as_ref()).and_then(|()| out.flush());
     written.map_err(bootseal::files::failed("write to", "standard output".as_ref()))
+}
+
+/// Refuses an output that would lose what cannot be had again: the input itself, or a standard
+/// output (`None`) that leads nowhere. Rust reopens a closed one on /dev/null.
+#[allow(dead_code, reason = "the controller writes no files")]
+pub fn check_output(output: Option<&Path>, input: &Path) -> Result<(), Failure> {
+    let identity = |file: io::Result<Metadata>| file.ok().map(|file| (file.dev(), file.ino()));
+    let stdout = || File::from(io::stdout().as_fd().try_clone_to_owned()?).metadata();
+    let (written, lost, why) = match output {
+        Some(path) => (path.metadata(), input, "the output is the input itself"),
+        None => (stdout(), Path::new("/dev/null"), "standard output is closed, or is /dev/null"),
+    };
+    match identity(written) {
+        Some(same) if Some(same) == identity(lost.metadata()) => {
+            Err(Failure::new(Exit::Usage, why, "name another file with --output"))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Prints a result as one line of JSON, or as text.

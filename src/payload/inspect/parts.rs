@@ -253,7 +253,9 @@ fn why_unknown(data: &[u8]) -> Problem {
         Flaw::NotUtf8.into()
     } else if unbase64(data).is_some_and(|inner| is_payload(&inner)) {
         Flaw::Base64.into()
-    } else if let Some(index) = data.split(|&b| b == b'\n').position(is_header) {
+    } else if let Some(index) =
+        data.split(|&b| b == b'\n').position(is_header).filter(|_| str::from_utf8(data).is_ok())
+    {
         Flaw::LateHeader.at(index + 1)
     } else {
         Flaw::NoHeader.at(1)

@@ -13,13 +13,13 @@ use uuid::Uuid;
 pub use vault::vault_name;
 
 use super::{Error, Publisher, SealOptions};
-use crate::Payload;
 use crate::azure::arm::ResourceManager;
 use crate::azure::retry::Budget;
 use crate::azure::{Kind, Network, TokenCredential};
 use crate::settings::Side;
 use crate::text::{Invalid, words};
 use crate::ticket::{Identity, VaultUrl, is_arm_name};
+use crate::{Exit, Explain, Payload};
 
 /// What should exist. Start from [`Provision::new`].
 #[derive(Clone, Debug)]
@@ -143,7 +143,7 @@ impl Run<'_> {
     fn change(&mut self, verb: Verb, resource: String) -> bool {
         let acts = verb != Verb::Keep && !self.wanted.dry_run;
         if acts {
-            tracing::info!("{verb} {resource}");
+            tracing::debug!("{verb} {resource}");
         }
         self.changes.push(Change { verb, resource });
         acts
@@ -230,12 +230,23 @@ impl Provisioner {
         options.ttl = Some(Duration::from_secs(60));
         options.label = Some("provisioning probe".into());
         let payload = Payload::raw("probe").expect("it is small");
+        let mut told = false;
         loop {
             let left = end.saturating_duration_since(tokio::time::Instant::now());
-            let publisher = publisher.clone().with_deadline(left);
-            match publisher.seal(&payload, &options).await {
-                // A new vault's name takes a while to resolve.
-                Err(Error::Azure(error)) if error.kind() == Kind::Dns && !left.is_zero() => {}
+            match publisher.clone().with_deadline(Duration::ZERO).seal(&payload, &options).await {
+                // A new vault's name takes a while to resolve, and a new role to apply.
+                Err(Error::Azure(error))
+                    if (error.exit() == Exit::TryAgain || error.kind() == Kind::Dns)
+                        && !left.is_zero() =>
+                {
+                    if !std::mem::replace(&mut told, true) {
+                        tracing::info!(
+                            "waiting for the vault to take a write, which can take 10 minutes"
+                        );
+                    }
+                    tracing::debug!("{error}");
+                    tokio::time::sleep(left.min(Duration::from_secs(2))).await;
+                }
                 // One front end may have the role before the next does.
                 Ok(probe) => {
                     if let Err(error) = publisher.revoke_ticket(&probe.ticket).await {
