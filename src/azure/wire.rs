@@ -1,7 +1,7 @@
 //! One HTTP exchange, bounded in time and size.
 
 use std::error::Error as _;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use azure_core::error::ErrorKind;
@@ -96,6 +96,13 @@ pub fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
+/// Loading takes 5 ms or more, so the login, the vault and Resource Manager share it.
+static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
+    let mut store = RootCertStore::empty();
+    store.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    store
+});
+
 /// reqwest, without redirects, built on first use and off the runtime's thread.
 #[derive(Debug)]
 pub struct Http {
@@ -126,9 +133,8 @@ impl Http {
             .get_or_try_init(|| async {
                 let mut store = RootCertStore::empty();
                 if let Some(extra) = &self.roots {
-                    let system =
-                        tokio::task::spawn_blocking(rustls_native_certs::load_native_certs);
-                    store.add_parsable_certificates(system.await.map_err(|e| broken(&e))?.certs);
+                    let system = tokio::task::spawn_blocking(|| SYSTEM_ROOTS.clone());
+                    store = system.await.map_err(|error| broken(&error))?;
                     store.add_parsable_certificates(extra.iter().cloned());
                 }
                 let tls = rustls::ClientConfig::builder_with_provider(crypto())

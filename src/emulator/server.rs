@@ -28,14 +28,16 @@ static FILLER: Bytes = Bytes::from_static(&[b' '; 16 * 1024]);
 pub fn certificates(
     domain: &str,
 ) -> Result<(String, TlsAcceptor), Box<dyn std::error::Error + Send + Sync>> {
+    // The default, P-384, would add 2 ms to each connection.
+    let new_key = || KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256);
     let mut authority = CertificateParams::default();
     authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     authority.key_usages = vec![rcgen::KeyUsagePurpose::KeyCertSign];
     authority.distinguished_name.push(DnType::CommonName, "bootseal emulator CA");
-    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
+    let authority = CertifiedIssuer::self_signed(authority, new_key()?)?;
 
     let names = [format!("*.{domain}"), domain.into(), "localhost".into(), "127.0.0.1".into()];
-    let (mut server, key) = (CertificateParams::new(names)?, KeyPair::generate()?);
+    let (mut server, key) = (CertificateParams::new(names)?, new_key()?);
     server.use_authority_key_identifier_extension = true;
     let chain = vec![server.signed_by(&key, &authority)?.into()];
     let config = rustls::ServerConfig::builder_with_provider(crate::azure::wire::crypto())
