@@ -135,11 +135,11 @@ impl Agent {
             format!("{}, in {}", ticket.claim.mode(), ticket.vault),
         );
 
-        if given.is_some() && !Path::new(paths::INSTANCE).exists() {
+        if given.is_some() {
             found.add(
                 Link::CloudInit,
                 Verdict::Skipped,
-                "it has not run here; `fetch` does not need it",
+                "it is checked only for the machine's own ticket",
             );
         } else {
             check_cloud_init(found)?;
