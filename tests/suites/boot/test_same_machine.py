@@ -122,6 +122,12 @@ def test_the_etcd_mount_survives_a_fresh_resource_disk(new_machine, azure):
     assert "/var/lib/etcddisk" in expected[1]["/etc/fstab"][-1]
     assert two_boots(new_machine(azure.seal(KUBEADM), azure), fresh_resource_disk) == expected
 
+    delayed = new_machine(azure.seal(KUBEADM, SHORT_DEADLINE), azure)
+    late(delayed, azure)
+    fresh_resource_disk(delayed)
+    delayed.reboot()
+    assert but_for_account_order(describe(delayed)) == but_for_account_order(expected[1])
+
 
 def test_an_image_captured_from_a_retired_machine_boots_from_its_own_stub(new_machine, azure):
     second_payload = "#cloud-config\nbootcmd: ['echo second-bootcmd >>/trace']\n"
@@ -132,6 +138,13 @@ def test_an_image_captured_from_a_retired_machine_boots_from_its_own_stub(new_ma
     expected = two_boots(new_machine(KUBEADM), capture(second_payload))
     sealed = new_machine(azure.seal(KUBEADM), azure)
     assert two_boots(sealed, capture(azure.seal(second_payload))) == expected
+
+    delayed = new_machine(azure.seal(KUBEADM), azure)
+    delayed.boot()
+    delayed.shut_down()
+    capture(azure.seal(second_payload, SHORT_DEADLINE))(delayed)
+    late(delayed, azure)
+    assert but_for_account_order(describe(delayed)) == but_for_account_order(expected[1])
     assert azure.is_empty()
 
 
