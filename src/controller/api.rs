@@ -223,6 +223,9 @@ pub struct SealSpec {
     pub machine_name: String,
     /// Whether it is a MachinePool.
     pub pool: bool,
+    /// Whether the pool's scale set existed already, with other custom data.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub built_before: bool,
     /// The bootstrap Secret.
     pub secret_name: String,
     /// The vault's URL.

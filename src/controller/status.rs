@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
 
-use super::api::{Finding, PolicyStatus, REFUSED};
+use super::api::{Finding, PolicyStatus, REFUSED, Seal};
 use super::namespace::{Governor, Namespace};
 use super::note::{AZURE, Note};
 use super::plan::{Step, step};
@@ -59,7 +59,13 @@ fn standing(
         };
     };
     let verdict = judge(known, machine, secret);
+    // CAPZ sends new custom data only with a scale-up or a new image, and never to old instances.
+    let is_late = |seal: &Seal| seal.spec.built_before && seal.spec.secret_name == secret.name;
     Some(match (secret.given, step(known, secret), &verdict.outcome) {
+        (Given::Stub, ..) if known.seals.values().any(is_late) => (
+            Standing::Unprotected,
+            unprotected("its scale set was built before this stub; replace the pool"),
+        ),
         (Given::Stub, Step::Hold(note), _) => (Standing::Sealed, Some(note)),
         (Given::Stub, ..) => (Standing::Sealed, verdict.violations()),
         (Given::Nothing, Step::Hold(note), Outcome::Refuse(_)) => (Standing::Refused, Some(note)),

@@ -12,7 +12,7 @@ use super::{Worker, record_of};
 use crate::controller::api::{PAYLOAD, Seal, SealSpec, VALUE, WAKE};
 use crate::controller::cache::Key;
 use crate::controller::metrics::Counter;
-use crate::controller::namespace::Kind;
+use crate::controller::namespace::{Kind, Namespace};
 use crate::controller::note::Note;
 use crate::controller::plan::{Order, PAUSED, Step, step};
 use crate::controller::queue::Next;
@@ -139,6 +139,9 @@ impl Worker {
         let (machine, whole) = (&case.machine, name.as_str());
         let stem = &machine.link.name[..machine.link.name.floor_char_boundary(200)];
         let title = format!("{}-{}", stem.trim_end_matches('.'), &whole[whole.len() - 8..]);
+        let is_built = |known: &Namespace| {
+            known.vms.get(&machine.infrastructure).is_some_and(|vm| vm.has_provider_id)
+        };
         let record = Seal {
             metadata: record_of(&machine.reference, &title, &machine.cluster),
             spec: SealSpec {
@@ -146,6 +149,7 @@ impl Worker {
                 policy_name: order.policy.clone(),
                 machine_name: machine.link.name.clone(),
                 pool: machine.pool,
+                built_before: machine.pool && self.cache.read(case.namespace, is_built),
                 secret_name: case.view.name.clone(),
                 vault: order.terms.vault.to_string(),
                 name: whole.into(),
@@ -210,6 +214,12 @@ impl Worker {
     ) -> Result<(), Note> {
         let ticket = Ticket::find(&data(&secret, VALUE).unwrap_or_default())
             .map_err(|error| Note::new("BadStub", error))?;
+        // The old seal stays, for the instances that have its identity.
+        if let Some(order) =
+            order.filter(|o| !ticket.identities.iter().any(|id| o.identities.contains(id)))
+        {
+            return self.seal(case, secret, order).await;
+        }
         let vault = self.admit(case.namespace, &ticket.vault.to_string())?;
         let publisher = self.publisher(&vault, case.namespace, &case.machine.cluster)?;
         match (publisher.update(&ticket, &payload(&secret)?).await, order) {
@@ -223,7 +233,10 @@ impl Worker {
             }
             // The stub opens nothing, so a new one takes nothing from any instance.
             (Err(error), Some(order)) if error.exit() == Exit::Gone => {
-                let note = Note::new("SealLost", "the pool's seal is gone, so it gets a new stub");
+                let note = Note::new(
+                    "SealLost",
+                    "the pool's seal is gone, so it gets a new stub; replace the pool, or raise its replicas",
+                );
                 self.say(case, Warning, &note).await;
                 self.seal(case, secret, order).await
             }

@@ -506,6 +506,10 @@
               "spec": {
                 "description": "The record of one upload, written before it starts. It holds no key.",
                 "properties": {
+                  "builtBefore": {
+                    "description": "Whether the pool's scale set existed already, with other custom data.",
+                    "type": "boolean"
+                  },
                   "cleanupDeadlineSeconds": {
                     "description": "How long a failing clean-up may delay this record's deletion.",
                     "format": "int64",
