@@ -5,10 +5,10 @@
 
 #[path = "../src/bin/bootseal-agent/args.rs"]
 mod agent;
+#[path = "../src/bin/common/mod.rs"]
+mod common;
 #[path = "../src/bin/bootseal/args.rs"]
 mod operator;
-#[path = "../src/bin/shared/mod.rs"]
-mod shared;
 
 use std::path::PathBuf;
 use std::{fs, io};
@@ -22,7 +22,7 @@ fn main() -> io::Result<()> {
     for (command, side) in
         [(agent::Args::command(), Side::Node), (operator::Args::command(), Side::Operator)]
     {
-        let mut command = shared::with_settings(command, side);
+        let mut command = common::with_settings(command, side);
         let name = command.get_name().to_owned();
         let (man, completions) =
             (folder.join(&name).join("man"), folder.join(&name).join("completions"));

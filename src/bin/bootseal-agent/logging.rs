@@ -10,7 +10,7 @@ use tracing::Level;
 use tracing_subscriber::prelude::*;
 
 use crate::args::Action;
-use crate::shared::log::{Lines, ours};
+use crate::common::log::{Lines, ours};
 
 pub fn start(action: &Action, verbose: bool) {
     let changes_things = !matches!(action, Action::Status { .. } | Action::Doctor { .. });

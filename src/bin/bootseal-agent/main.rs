@@ -1,9 +1,9 @@
 //! The agent in the VM image.
 
 mod args;
+#[path = "../common/mod.rs"]
+mod common;
 mod logging;
-#[path = "../shared/mod.rs"]
-mod shared;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -15,7 +15,7 @@ use bootseal::settings::Side;
 use clap::{ArgMatches, CommandFactory, FromArgMatches};
 
 use args::{Action, Args};
-use shared::{Failure, Outcome};
+use common::{Failure, Outcome};
 
 /// Wipes every freed block, so also the copies of keys, tokens and payloads that libraries make.
 #[global_allocator]
@@ -23,14 +23,14 @@ static ALLOCATOR: zeroizing_alloc::ZeroAlloc<std::alloc::System> =
     zeroizing_alloc::ZeroAlloc(std::alloc::System);
 
 fn main() -> ExitCode {
-    let matches = shared::with_settings(Args::command(), Side::Node).get_matches();
+    let matches = common::with_settings(Args::command(), Side::Node).get_matches();
     let Args { action } = Args::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     logging::start(&action, matches.get_flag("verbose"));
-    shared::finish(act(action, &matches))
+    common::finish(act(action, &matches))
 }
 
 async fn act(action: Action, matches: &ArgMatches) -> Outcome {
-    let agent = Agent::new(shared::flags(matches, Side::Node)?);
+    let agent = Agent::new(common::flags(matches, Side::Node)?);
     let needs_root =
         !matches!(action, Action::Fetch { .. } | Action::Doctor { ticket: Some(_), .. });
     if needs_root && !nix::unistd::geteuid().is_root() {
@@ -43,14 +43,14 @@ async fn act(action: Action, matches: &ArgMatches) -> Outcome {
         }
         Action::Fetch { ticket, output, delete } if output == Path::new("-") => {
             if delete {
-                shared::check_output(None, &ticket)?;
+                common::check_output(None, &ticket)?;
             }
             agent
-                .fetch(&read_ticket(&ticket)?, delete, |payload| shared::print(payload.expose()))
+                .fetch(&read_ticket(&ticket)?, delete, |payload| common::print(payload.expose()))
                 .await?;
         }
         Action::Fetch { ticket, output, delete } => {
-            shared::check_output(Some(&output), &ticket)?;
+            common::check_output(Some(&output), &ticket)?;
             let ticket = read_ticket(&ticket)?;
             // Shows a wrong path before the wait for the vault, and leaves nothing if that is cut short.
             drop(Pending::open(&output, true)?);
@@ -60,11 +60,11 @@ async fn act(action: Action, matches: &ArgMatches) -> Outcome {
         }
         Action::Status { json } => {
             let status = Status::read()?;
-            shared::report(json, &status, &status)?;
+            common::report(json, &status, &status)?;
         }
         Action::Doctor { ticket, json } => {
             let diagnosis = agent.doctor(ticket.as_deref()).await;
-            shared::report(json, &diagnosis, &diagnosis)?;
+            common::report(json, &diagnosis, &diagnosis)?;
             return Ok(diagnosis.exit);
         }
     }

@@ -1,8 +1,8 @@
 //! The Cluster API controller.
 
 mod args;
-#[path = "../shared/mod.rs"]
-mod shared;
+#[path = "../common/mod.rs"]
+mod common;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -17,24 +17,24 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::prelude::*;
 
 use args::{Action, Args, Run};
-use shared::log::{Lines, ours};
-use shared::{Failure, Outcome};
+use common::log::{Lines, ours};
+use common::{Failure, Outcome};
 
 /// Settings of the command line that here are each policy's own.
 const PER_POLICY: [&str; 4] = ["vault", "identity", "owner", "no-ca-keys"];
 
 fn main() -> ExitCode {
-    let command = shared::with_settings(Args::command(), Side::Operator);
+    let command = common::with_settings(Args::command(), Side::Operator);
     let command = PER_POLICY.iter().fold(command, |all, name| all.mut_arg(name, |a| a.hide(true)));
     let matches = command.get_matches();
     let args = Args::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let lines = Lines(|_, text: &str| drop(io::stderr().write_all(text.as_bytes())));
     tracing_subscriber::registry().with(ours(matches.get_flag("verbose"))).with(lines).init();
-    shared::finish(async {
+    common::finish(async {
         match args.action {
             Action::Run(args) => run(*args, &matches).await,
             Action::Uninstall { admission, json } => uninstall(&admission, json).await,
-            Action::Crds => Ok(shared::print(controller::definitions()).map(|()| 0)?),
+            Action::Crds => Ok(common::print(controller::definitions()).map(|()| 0)?),
         }
     })
 }
@@ -45,7 +45,7 @@ async fn run(args: Run, matches: &ArgMatches) -> Outcome {
         return Err(Failure::new(Exit::Usage, message, "each SealPolicy has its own"));
     }
     let file = args.config.map(|file| Settings::from_file(Side::Operator, &file)).transpose()?;
-    let settings = (shared::flags(matches, Side::Operator)?)
+    let settings = (common::flags(matches, Side::Operator)?)
         .or(Settings::from_env(Side::Operator)?)
         .or(file.unwrap_or_default());
     let network = Network::new(Side::Operator, &settings)?;
@@ -101,6 +101,6 @@ async fn uninstall(admission: &str, json: bool) -> Outcome {
     lines.extend(seals.map(|(vault, name)| format!("  bootseal revoke --vault {vault} {name}")));
     lines.extend(done.vaults.iter().map(|vault| format!("the vault {vault} stays")));
     let text: String = lines.iter().map(|line| printable(line) + "\n").collect();
-    shared::report(json, &done, text)?;
+    common::report(json, &done, text)?;
     Ok(0)
 }

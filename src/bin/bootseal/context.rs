@@ -15,8 +15,8 @@ use clap::ArgMatches;
 use indicatif::{ProgressBar, ProgressStyle};
 use tracing_subscriber::prelude::*;
 
-use crate::shared::log::{Lines, ours};
-use crate::shared::{self, Failure};
+use crate::common::log::{Lines, ours};
+use crate::common::{self, Failure};
 
 pub struct Context {
     pub settings: Settings,
@@ -44,7 +44,7 @@ pub fn settings(matches: &ArgMatches, config: Option<PathBuf>) -> Result<Setting
         (None, Some(home)) => Settings::from_folder(Side::Operator, &home.join("bootseal"))?,
         (None, None) => Settings::default(),
     };
-    Ok(shared::flags(matches, Side::Operator)?.or(Settings::from_env(Side::Operator)?).or(files))
+    Ok(common::flags(matches, Side::Operator)?.or(Settings::from_env(Side::Operator)?).or(files))
 }
 
 /// Names the file that an error is about.
@@ -112,6 +112,6 @@ impl Context {
         value: &impl serde::Serialize,
         text: impl std::fmt::Display,
     ) -> Result<(), Failure> {
-        self.progress.suspend(|| shared::report(self.json, value, text))
+        self.progress.suspend(|| common::report(self.json, value, text))
     }
 }

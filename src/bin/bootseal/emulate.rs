@@ -9,8 +9,8 @@ use bootseal::payload::MAX_PAYLOAD;
 use bootseal::{Exit, demo};
 
 use crate::args::Emulate;
+use crate::common::{Failure, Outcome};
 use crate::context::Context;
-use crate::shared::{Failure, Outcome};
 
 /// Prints the variables, and serves until it is interrupted.
 pub async fn emulate(context: &Context, args: Emulate) -> Outcome {

@@ -9,9 +9,9 @@ use bootseal::ticket::{self, Ticket};
 use bootseal::{Payload, files};
 use serde_json::{Map, Value, json};
 
+use crate::common::Outcome;
 use crate::context::{Context, in_file};
 use crate::seal::decide;
-use crate::shared::Outcome;
 
 pub fn inspect(context: &Context, path: &Path) -> Outcome {
     let bytes = files::read_up_to(path, MAX_PAYLOAD)?;

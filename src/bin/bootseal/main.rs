@@ -1,13 +1,13 @@
 //! The operator's command line.
 
 mod args;
+#[path = "../common/mod.rs"]
+mod common;
 mod context;
 mod emulate;
 mod inspect;
 mod provision;
 mod seal;
-#[path = "../shared/mod.rs"]
-mod shared;
 mod tend;
 
 use std::process::ExitCode;
@@ -18,14 +18,14 @@ use clap::{ArgMatches, CommandFactory, FromArgMatches};
 use tokio::signal::unix::{SignalKind, signal};
 
 use args::{Action, Args};
+use common::{Failure, Outcome};
 use context::Context;
-use shared::{Failure, Outcome};
 
 fn main() -> ExitCode {
-    let matches = shared::with_settings(Args::command(), Side::Operator).get_matches();
+    let matches = common::with_settings(Args::command(), Side::Operator).get_matches();
     let args = Args::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let progress = context::start_terminal(matches.get_flag("verbose"));
-    shared::finish(async {
+    common::finish(async {
         // The emulator must not pick up the variables of another one.
         let standalone = matches!(args.action, Action::Demo { .. } | Action::Emulate(_));
         let settings = if standalone {

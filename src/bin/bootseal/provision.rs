@@ -7,8 +7,8 @@ use bootseal::publish::{Provision, Provisioned, Provisioner, Verb, vault_name};
 use bootseal::text::printable;
 
 use crate::args;
+use crate::common::{Failure, Outcome};
 use crate::context::Context;
-use crate::shared::{Failure, Outcome};
 
 pub async fn provision(context: &Context, args: args::Provision, vault_is_a_flag: bool) -> Outcome {
     if args.cluster.is_some() == vault_is_a_flag

@@ -15,8 +15,8 @@ use bootseal::{Exit, Payload};
 use serde_json::json;
 
 use crate::args::{PayloadFile, Seal};
+use crate::common::{Failure, Outcome, check_output};
 use crate::context::{Context, in_file, read_ticket};
-use crate::shared::{Failure, Outcome, check_output};
 
 pub async fn seal(context: &Context, args: Seal) -> Outcome {
     let options = options(&context.settings, &args)?;

@@ -9,8 +9,8 @@ use bootseal::text::{count, printable};
 use futures::TryStreamExt;
 use serde_json::json;
 
+use crate::common::Outcome;
 use crate::context::{Context, read_ticket};
-use crate::shared::Outcome;
 
 fn timestamp(at: Option<SystemTime>) -> Option<String> {
     // humantime panics on a time before 1970.
