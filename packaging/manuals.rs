@@ -1,28 +1,16 @@
 //! Writes man pages, completions and the default config into a folder, from the definitions
 //! that the programs themselves parse with.
 
-#![allow(dead_code, reason = "only the definitions are used")]
-
-#[path = "../src/bin/bootseal-agent/args.rs"]
-mod agent;
-#[path = "../src/bin/common/mod.rs"]
-mod common;
-#[path = "../src/bin/bootseal/args.rs"]
-mod operator;
-
 use std::path::PathBuf;
 use std::{fs, io};
 
+use bootseal::cli::{agent, operator};
 use bootseal::settings::{Key, Side};
-use clap::CommandFactory;
 use clap_complete::Shell;
 
 fn main() -> io::Result<()> {
     let folder = PathBuf::from(std::env::args_os().nth(1).expect("usage: manuals FOLDER"));
-    for (command, side) in
-        [(agent::Args::command(), Side::Node), (operator::Args::command(), Side::Operator)]
-    {
-        let mut command = common::with_settings(command, side);
+    for mut command in [agent::command(), operator::command()] {
         let name = command.get_name().to_owned();
         let (man, completions) =
             (folder.join(&name).join("man"), folder.join(&name).join("completions"));

@@ -1,5 +1,7 @@
 //! What every error owes the person who reads it: a remedy, and whether to try again.
 
+use serde::{Deserialize, Serialize};
+
 /// How a command ended. The numbers are the exit codes, after `sysexits.h`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -27,4 +29,32 @@ pub trait Explain: std::error::Error {
 
     /// The next step, as one line.
     fn hint(&self) -> Option<String>;
+}
+
+/// An error as it is shown and stored.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Failure {
+    /// The cause.
+    pub message: String,
+    /// The remedy.
+    pub hint: Option<String>,
+    /// The exit code.
+    pub exit: u8,
+}
+
+impl Failure {
+    pub(crate) fn new(exit: Exit, message: impl ToString, hint: impl Into<String>) -> Self {
+        Self { message: message.to_string(), hint: Some(hint.into()), exit: exit as u8 }
+    }
+
+    pub(crate) fn of(error: &dyn Explain) -> Self {
+        Self { message: error.to_string(), hint: error.hint(), exit: error.exit() as u8 }
+    }
+}
+
+impl<E: Explain> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self::of(&error)
+    }
 }

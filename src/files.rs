@@ -9,6 +9,7 @@ use tempfile::NamedTempFile;
 use zeroize::Zeroizing;
 
 use crate::text::printable;
+use crate::ticket::{self, Ticket};
 use crate::{Exit, Explain};
 
 /// A file operation that failed.
@@ -63,6 +64,56 @@ pub fn read_up_to(path: &Path, limit: usize) -> Result<Zeroizing<Vec<u8>>, Error
         Ok::<_, io::Error>(bytes)
     };
     read().map_err(failed("read", path))
+}
+
+/// How a message names an input file.
+pub fn shown(path: &Path) -> String {
+    if path == Path::new("-") {
+        "standard input".into()
+    } else {
+        printable(&path.to_string_lossy())
+    }
+}
+
+/// Why a file does not give a ticket.
+#[derive(Debug, thiserror::Error)]
+pub enum NoTicket {
+    /// It cannot be read.
+    #[error(transparent)]
+    Unreadable(#[from] Error),
+    /// It holds none that can be used.
+    #[error("{}: {source}", shown(.path))]
+    Unusable {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        source: ticket::Error,
+    },
+}
+
+impl NoTicket {
+    fn cause(&self) -> &dyn Explain {
+        match self {
+            Self::Unreadable(error) => error,
+            Self::Unusable { source, .. } => source,
+        }
+    }
+}
+
+impl Explain for NoTicket {
+    fn exit(&self) -> Exit {
+        self.cause().exit()
+    }
+
+    fn hint(&self) -> Option<String> {
+        self.cause().hint()
+    }
+}
+
+/// Reads a ticket or a whole stub from a file, or from standard input for `-`.
+pub fn read_ticket(path: &Path) -> Result<Ticket, NoTicket> {
+    Ticket::find(&read_up_to(path, ticket::MAX_FILE)?)
+        .map_err(|source| NoTicket::Unusable { path: path.into(), source })
 }
 
 /// A file that appears whole or not at all, readable by its owner alone.

@@ -16,29 +16,36 @@
 #![cfg_attr(not(any(feature = "node", feature = "publish")), allow(dead_code, unused_imports))]
 
 pub mod azure;
+#[cfg(any(feature = "agent", feature = "cli", feature = "controller"))]
+#[doc(hidden)]
+pub mod cli;
 #[cfg(feature = "controller")]
 pub mod controller;
-#[cfg(feature = "cli")]
-pub mod demo;
 #[cfg(feature = "emulator")]
 pub mod emulator;
-pub mod envelope;
 mod explain;
-// For this package's programs, and not part of the library's interface.
-#[doc(hidden)]
-pub mod files;
+#[cfg_attr(not(feature = "node"), allow(dead_code))]
+mod files;
+mod format;
+mod guest;
+mod net;
 #[cfg(feature = "node")]
 pub mod node;
-pub mod payload;
 pub mod policy;
 #[cfg(feature = "publish")]
 pub mod publish;
 pub mod settings;
-pub mod stub;
 pub mod text;
-pub mod ticket;
 
-pub use explain::{Exit, Explain};
-pub use payload::Payload;
-pub use stub::Stub;
-pub use ticket::Ticket;
+/// What would have been the custom data.
+pub mod payload {
+    pub use crate::format::payload::{MAX_PAYLOAD, Payload, TooLarge};
+    #[cfg(feature = "publish")]
+    pub use crate::guest::{Credential, Format, Inspection, Problem, inspect};
+}
+
+pub use explain::{Exit, Explain, Failure};
+pub use format::payload::Payload;
+pub use format::ticket::Ticket;
+pub use format::{envelope, ticket};
+pub use guest::stub::{self, Stub};

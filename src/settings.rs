@@ -6,21 +6,15 @@ use std::time::Duration;
 
 use url::Url;
 
-use crate::azure::{Cloud, Suffix};
+use crate::azure::endpoints::Endpoints;
+pub use crate::azure::endpoints::Login;
+use crate::azure::{Cloud, Network, Suffix};
 use crate::envelope::Prefix;
+pub use crate::net::retry::Side;
 use crate::policy::Level;
-use crate::text::{self, Invalid, printable, words};
+use crate::text::{self, Invalid, printable};
 use crate::ticket::{Identity, Proxy, Roots};
 use crate::{Exit, Explain};
-
-/// Which program reads a setting.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Side {
-    /// `bootseal-agent`.
-    Node,
-    /// `bootseal` and the controller.
-    Operator,
-}
 
 /// One setting's name and help.
 #[derive(Clone, Copy, Debug)]
@@ -47,22 +41,6 @@ impl Key {
     /// The environment variable.
     pub fn variable(&self) -> String {
         format!("BOOTSEAL_{}", self.field.to_uppercase())
-    }
-}
-
-words! {
-    /// How the operator's side logs in.
-    pub enum Login {
-        /// The first of the others that is set up.
-        Auto = "auto",
-        /// A federated token file, as on Kubernetes and in CI.
-        WorkloadIdentity = "workload-identity",
-        /// An application's secret.
-        ClientSecret = "client-secret",
-        /// The identity of the VM that the program runs on.
-        ManagedIdentity = "managed-identity",
-        /// Whoever ran `az login`.
-        AzureCli = "azure-cli",
     }
 }
 
@@ -223,6 +201,25 @@ impl Settings {
         files
             .iter()
             .try_fold(Self::default(), |lower, file| Ok(Self::from_file(side, file)?.or(lower)))
+    }
+}
+
+impl Network {
+    /// The network that `settings` describe; by default, global Azure.
+    ///
+    /// An operator's `HTTPS_PROXY` applies. A node's does not, so that a boot and a person
+    /// over SSH take the same way.
+    pub fn new(side: Side, settings: &Settings) -> Result<Self, Error> {
+        let roots = settings.ca_file.as_deref().map(read_roots).transpose()?;
+        let endpoints = Endpoints {
+            metadata: settings.imds_endpoint.clone(),
+            cloud: settings.cloud,
+            vault_suffix: settings.vault_suffix.clone(),
+            #[cfg(feature = "publish")]
+            resource_manager: settings.arm_endpoint.clone(),
+            proxy: settings.proxy.clone(),
+        };
+        Ok(Self::to(side, endpoints).trusting(roots.as_ref()))
     }
 }
 

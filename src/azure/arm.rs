@@ -10,11 +10,12 @@ use serde_json::Value;
 use url::Url;
 use uuid::Uuid;
 
+use super::budget::Budget;
 use super::caller::{Account, Caller, Target};
-use super::fault::{Fault, Kind};
-use super::retry::{Budget, Call};
 use super::{Cloud, Error, Network};
-use crate::settings::Side;
+use crate::net::fault::{Fault, Kind};
+use crate::net::retry::Call;
+use crate::net::retry::Side;
 
 pub struct ResourceManager {
     caller: Caller,

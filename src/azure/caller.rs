@@ -12,12 +12,14 @@ use tokio::sync::{Mutex, Semaphore};
 use tokio::time::Instant;
 use url::Url;
 
+use super::budget::{Budget, Tries};
 use super::error::Error;
 pub use super::error::Target;
-use super::fault::{Fault, Kind, Service};
-use super::limiter::Limiter;
-use super::retry::{Budget, Call, Tries};
-use super::wire::{exchange, fault_in, successful};
+use super::fault::{Service, successful};
+use crate::net::fault::{Fault, Kind};
+use crate::net::http::{exchange, fault_in};
+use crate::net::limiter::Limiter;
+use crate::net::retry::Call;
 
 /// The most requests, and so connections, that one client has under way.
 pub const PARALLEL: usize = 64;
@@ -182,7 +184,9 @@ impl Caller {
             #[cfg(feature = "publish")]
             (_, Call::List) => (Service::Vault, &self.others, MAX_PAGE_ANSWER),
             #[cfg(feature = "publish")]
-            (_, Call::Write) => (Service::Vault, &self.writes, MAX_SECRET_ANSWER),
+            (_, Call::Write | Call::FirstWrite) => {
+                (Service::Vault, &self.writes, MAX_SECRET_ANSWER)
+            }
             _ => (Service::Vault, &self.others, MAX_SECRET_ANSWER),
         };
         // Attached up front: that saves the SDK's round trip for a challenge, and its race

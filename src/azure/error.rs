@@ -3,8 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::fault::{Fault, Kind};
-use crate::settings::Side;
+use crate::net::fault::{Fault, Kind};
+use crate::net::retry::Side;
 use crate::text::seconds;
 use crate::{Exit, Explain};
 
@@ -39,6 +39,21 @@ impl Error {
     /// The cause.
     pub fn kind(&self) -> Kind {
         self.0.fault.kind
+    }
+
+    /// Whether the vault itself says that it does not have the secret.
+    pub fn is_gone(&self) -> bool {
+        match self.kind() {
+            Kind::NotFound => matches!(self.0.target, Target::Vault(_)),
+            Kind::SoftDeleted => true,
+            Kind::BeingDeleted => !self.may_pass(),
+            _ => false,
+        }
+    }
+
+    /// Whether only the deadline ended it, so that the same call can succeed later.
+    pub fn may_pass(&self) -> bool {
+        self.0.can_heal
     }
 
     /// Whether it failed in getting a token, before the service was asked.
@@ -112,12 +127,12 @@ impl std::error::Error for Error {}
 
 impl Explain for Error {
     fn exit(&self) -> Exit {
-        match self.kind() {
-            Kind::NotFound if !matches!(self.0.target, Target::Vault(_)) => Exit::Setup,
-            Kind::NotFound | Kind::SoftDeleted => Exit::Gone,
-            _ if self.0.can_heal => Exit::TryAgain,
-            Kind::BeingDeleted => Exit::Gone,
-            _ => Exit::Setup,
+        if self.is_gone() {
+            Exit::Gone
+        } else if self.may_pass() {
+            Exit::TryAgain
+        } else {
+            Exit::Setup
         }
     }
 

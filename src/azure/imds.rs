@@ -13,9 +13,10 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use url::Url;
 
-use super::fault::{Fault, Kind, Service};
-use super::retry::attempt_timeout;
-use super::wire::{exchange, successful};
+use super::fault::{Service, successful};
+use crate::net::fault::{Fault, Kind};
+use crate::net::http::exchange;
+use crate::net::retry::attempt_timeout;
 use crate::ticket::Identity;
 
 pub const NAME: &str = "the metadata service";
@@ -50,9 +51,9 @@ impl Metadata {
     #[cfg(feature = "node")]
     pub async fn boots_again(
         &self,
-        budget: &super::retry::Budget,
+        budget: &super::budget::Budget,
     ) -> Result<Option<&'static str>, super::Error> {
-        let mut tries = budget.tries(super::retry::Call::Read, super::error::Target::Metadata);
+        let mut tries = budget.tries(crate::net::retry::Call::Read, super::error::Target::Metadata);
         let compute: serde_json::Value = loop {
             let query = [("api-version", "2021-02-01")];
             match self.get::<serde_json::Value>("instance/compute", &query).await {

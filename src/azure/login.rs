@@ -9,12 +9,12 @@ use azure_core::http::{
 };
 use azure_identity as sdk;
 
-use super::fault::{Fault, Kind};
+use super::endpoints::Login;
 use super::imds::Metadata;
-use super::retry::attempt_timeout;
-use super::wire::{exchange, fault_in};
 use super::{Cloud, Network};
-use crate::settings::Login;
+use crate::net::fault::{Fault, Kind};
+use crate::net::http::{exchange, fault_in};
+use crate::net::retry::attempt_timeout;
 
 /// A credential of the chosen kind, set up from the usual `AZURE_*` variables.
 ///

@@ -7,10 +7,11 @@ use rustls::pki_types::CertificateDer;
 use url::{Host, Url};
 
 use super::cloud::{Cloud, Suffix};
+use super::endpoints::Endpoints;
 use super::imds::Metadata;
-use super::resolver::is_localhost;
-use super::wire::{Http, Route};
-use crate::settings::{self, Settings, Side};
+use crate::net::http::{Http, Route};
+use crate::net::resolver::is_localhost;
+use crate::net::retry::Side;
 use crate::text::Invalid;
 use crate::ticket::{Roots, VaultUrl};
 
@@ -30,28 +31,22 @@ pub struct Network {
 }
 
 impl Network {
-    /// The network that `settings` describe; by default, global Azure.
-    ///
-    /// An operator's `HTTPS_PROXY` applies. A node's does not, so that a boot and a person
-    /// over SSH take the same way.
-    pub fn new(side: Side, settings: &Settings) -> Result<Self, settings::Error> {
-        let roots = settings.ca_file.as_deref().map(settings::read_roots).transpose()?;
-        let metadata = settings.imds_endpoint.clone();
-        Ok(Self {
-            metadata: metadata.unwrap_or_else(|| AZURE_METADATA.parse().expect("it is a URL")),
-            cloud: settings.cloud,
-            private_suffix: settings.vault_suffix.clone(),
+    pub(crate) fn to(side: Side, endpoints: Endpoints) -> Self {
+        let default = || AZURE_METADATA.parse().expect("it is a URL");
+        Self {
+            metadata: endpoints.metadata.unwrap_or_else(default),
+            cloud: endpoints.cloud,
+            private_suffix: endpoints.vault_suffix,
             #[cfg(feature = "publish")]
-            arm_endpoint: settings.arm_endpoint.clone(),
-            route: match (&settings.proxy, side) {
-                (Some(proxy), _) => Route::Through(proxy.clone()),
+            arm_endpoint: endpoints.resource_manager,
+            route: match (endpoints.proxy, side) {
+                (Some(proxy), _) => Route::Through(proxy),
                 (None, Side::Node) => Route::Direct,
                 (None, Side::Operator) => Route::Environment,
             },
             roots: Vec::new(),
             transport: None,
         }
-        .trusting(roots.as_ref()))
     }
 
     /// Trusts `roots` as well.
@@ -98,11 +93,6 @@ impl Network {
         let roots = (self.metadata.scheme() == "https").then(|| self.roots.clone());
         let wire = self.transport.clone().unwrap_or_else(|| Http::new(Route::Direct, roots));
         Metadata::new(wire, self.metadata.clone())
-    }
-
-    /// A bare HTTP client with this network's proxy and trust roots, for other requests to `vault`.
-    pub fn client(&self, vault: &VaultUrl) -> Arc<dyn HttpClient> {
-        self.wire(vault.url(), 0)
     }
 
     /// A client for one origin, with `connections` to it opened in the background.

@@ -6,12 +6,13 @@ use futures::future::{join_all, try_join_all};
 use serde::{Deserialize, Serialize};
 
 use super::Error;
+use super::budget::Budget;
 use super::caller::Target;
-use super::fault::{Fault, Kind};
-use super::retry::{Budget, Call};
 use super::vault::{Deletion, Secret, Vault};
 use crate::envelope::{self, Claim, Head};
-use crate::payload::Payload;
+use crate::format::payload::Payload;
+use crate::net::fault::{Fault, Kind};
+use crate::net::retry::Call;
 use crate::{Exit, Explain};
 
 /// Why an envelope could not be read.
@@ -23,6 +24,13 @@ pub enum ReadError {
     /// They were fetched, and are not what the ticket says.
     #[error(transparent)]
     Envelope(#[from] envelope::Error),
+}
+
+impl ReadError {
+    /// Whether the vault itself says that it does not have the seal.
+    pub fn is_gone(&self) -> bool {
+        matches!(self, Self::Azure(error) if error.is_gone())
+    }
 }
 
 impl Explain for ReadError {
@@ -150,7 +158,7 @@ impl Vault {
     ) -> Result<Option<String>, Error> {
         let purges: Vec<_> = secrets.map(|(name, call)| self.purge(name, call, budget)).collect();
         match join_all(purges).await.into_iter().find_map(Result::err) {
-            Some(error) if error.exit() == Exit::TryAgain => Err(error),
+            Some(error) if error.may_pass() => Err(error),
             Some(error) if error.kind() == Kind::Forbidden => Ok(Some(PROTECTED.into())),
             refusal => Ok(refusal.map(|error| error.to_string())),
         }

@@ -11,11 +11,12 @@ use azure_core::http::{
 use azure_security_keyvault_secrets::models as sdk;
 use azure_security_keyvault_secrets::{SecretClient, SecretClientOptions};
 
+use super::budget::Budget;
 use super::caller::{Account, Caller, PARALLEL, Target};
-use super::fault::{Fault, Kind};
-use super::retry::{Budget, Call};
 use super::{Error, Network};
-use crate::settings::Side;
+use crate::net::fault::{Fault, Kind};
+use crate::net::retry::Call;
+use crate::net::retry::Side;
 use crate::ticket::VaultUrl;
 
 #[cfg(feature = "publish")]

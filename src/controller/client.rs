@@ -85,7 +85,7 @@ impl Client {
     /// Uses the kubeconfig, or else the pod's service account.
     pub async fn connect(instance: &str) -> Result<Self, Error> {
         // It fails only if the program has chosen a provider already.
-        let _ = (*crate::azure::wire::crypto()).clone().install_default();
+        let _ = (*crate::net::tls::crypto()).clone().install_default();
         let raw = kube::Client::try_default().await?;
         let reporter = Reporter {
             controller: "capi.bootseal/controller".into(),

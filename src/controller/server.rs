@@ -62,7 +62,7 @@ impl Certificate {
             .ok_or_else(|| bad("tls.crt", &"it is not a certificate in PEM"))?;
         let key = PrivateKeyDer::from_pem_slice(&key)
             .map_err(|_| bad("tls.key", &"it is not a private key in PEM"))?;
-        let config = rustls::ServerConfig::builder_with_provider(crate::azure::wire::crypto())
+        let config = rustls::ServerConfig::builder_with_provider(crate::net::tls::crypto())
             .with_safe_default_protocol_versions()
             .and_then(|config| config.with_no_client_auth().with_single_cert(certificates, key))
             .map_err(|error| bad("tls.key", &error))?;

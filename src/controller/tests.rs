@@ -41,7 +41,8 @@ fn base64(text: &str) -> String {
 fn stub() -> String {
     let claim = Claim { name: Name::random(&Prefix::default()), key: Key::random(), pin: None };
     let (vault, identities) = (bounds().vaults.remove(0), vec![IDENTITY.parse().unwrap()]);
-    let ticket = Ticket { vault, identities, claim, node: Default::default() };
+    let ticket =
+        Ticket { vault, identities, claim, node: Default::default(), requires: Default::default() };
     base64(Stub::new(&ticket).unwrap().expose())
 }
 

@@ -40,7 +40,7 @@ pub fn certificates(
     let (mut server, key) = (CertificateParams::new(names)?, new_key()?);
     server.use_authority_key_identifier_extension = true;
     let chain = vec![server.signed_by(&key, &authority)?.into()];
-    let config = rustls::ServerConfig::builder_with_provider(crate::azure::wire::crypto())
+    let config = rustls::ServerConfig::builder_with_provider(crate::net::tls::crypto())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(chain, PrivateKeyDer::Pkcs8(key.serialize_der().into()))?;

@@ -25,8 +25,8 @@ impl Agent {
     async fn fetch_for_boot(&self) -> Result<(), Error> {
         let lock = Lock::take().await?;
         let consumed = semaphores::suspend()?;
-        let ticket =
-            source::replacement()?.map_or_else(|| source::read_ticket(Path::new("-")), Ok)?;
+        let ticket = source::replacement()?
+            .map_or_else(|| Ok::<_, Error>(super::read_ticket(Path::new("-"))?), Ok)?;
         let (settings, network) = self.setup(&ticket)?;
         let budget = watched(settings.boot_deadline.unwrap_or(BOOT_DEADLINE));
         match Fetcher::new(&network, &ticket)?.fetch_within(&budget).await {

@@ -8,11 +8,13 @@ use serde::Serialize;
 
 use super::state::Failure;
 use super::{Agent, Error, Fetcher, is_retired, paths, source, system};
-use crate::azure::retry::{Budget, Call};
-use crate::azure::{self, Kind, Network, resolver};
+use crate::azure::budget::Budget;
+use crate::azure::{self, Kind, Network};
+use crate::net::resolver;
+use crate::net::retry::Call;
 use crate::settings::Side;
 use crate::text::{count, printable, words};
-use crate::{Exit, Explain, Ticket};
+use crate::{Exit, Ticket};
 
 /// The oldest version that the hand-off is tested on.
 const OLDEST_CLOUD_INIT: (u32, u32) = (22, 4);
@@ -118,7 +120,7 @@ impl Agent {
     }
 
     async fn walk(&self, given: Option<&Path>, found: &mut Diagnosis) -> Result<(), Break> {
-        let ticket = given.map_or_else(source::current, |path| source::read_ticket(path).map(Some));
+        let ticket = given.map_or_else(source::current, |path| Ok(Some(super::read_ticket(path)?)));
         let ticket = ticket.map_err(at(Link::Ticket))?.ok_or_else(|| {
             let hint = "give the VM a stub as its custom data, or pass --ticket";
             broken(
@@ -237,7 +239,7 @@ fn link_of(error: &azure::Error) -> Link {
         | Kind::Forbidden
         | Kind::Throttled
         | Kind::Unavailable => Link::Rights,
-        _ if error.exit() == Exit::Gone || error.kind() == Kind::Disabled => Link::Chunks,
+        _ if error.is_gone() || error.kind() == Kind::Disabled => Link::Chunks,
         _ => Link::Tls,
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::azure::{self, ReadError};
 use crate::text::printable;
-use crate::{Exit, Explain, files, settings, stub, ticket};
+use crate::{Exit, Explain, files, settings, stub};
 
 /// Why the agent could not go on. No variant holds a key, a token or a byte of a payload.
 #[derive(Debug, thiserror::Error)]
@@ -12,13 +12,8 @@ pub enum Error {
     #[error(transparent)]
     Read(#[from] ReadError),
     /// A file does not give a ticket.
-    #[error("{}: {source}", printable(.origin))]
-    Ticket {
-        /// The file.
-        origin: String,
-        /// What is wrong with it.
-        source: ticket::Error,
-    },
+    #[error(transparent)]
+    Ticket(#[from] files::NoTicket),
     /// A ticket does not fit in a stub.
     #[error(transparent)]
     Stub(#[from] stub::TooLarge),
@@ -73,7 +68,8 @@ impl Explain for Error {
         match self {
             Self::Read(error) => error.exit(),
             Self::NotDeleted(error) => error.exit(),
-            Self::Ticket { .. } | Self::Stub(_) | Self::State | Self::NotTaken(_) => Exit::BadData,
+            Self::Ticket(error) => error.exit(),
+            Self::Stub(_) | Self::State | Self::NotTaken(_) => Exit::BadData,
             Self::File(_) | Self::Program { .. } => Exit::System,
             Self::Unfinished => Exit::TryAgain,
             Self::Shared => Exit::Usage,
@@ -87,7 +83,7 @@ impl Explain for Error {
     fn hint(&self) -> Option<String> {
         Some(String::from(match self {
             Self::Read(error) => return error.hint(),
-            Self::Ticket { source, .. } => return source.hint(),
+            Self::Ticket(error) => return error.hint(),
             Self::Stub(error) => return error.hint(),
             Self::Settings(error) => return error.hint(),
             Self::File(error) => return error.hint(),

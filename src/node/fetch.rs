@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use crate::azure::budget::Budget;
 use crate::azure::caller::Account;
-use crate::azure::retry::Budget;
 use crate::azure::vault::Vault;
 use crate::azure::{self, Network, ReadError, Removal};
 use crate::settings::Side;

@@ -19,15 +19,15 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use crate::files::read_ticket;
 pub use doctor::{Check, Diagnosis, Link, Verdict};
 pub use error::Error;
 pub use fetch::Fetcher;
-pub use source::read_ticket;
 pub use state::{Event, Failure, Secrets};
 pub use status::{Phase, Status};
 
 use crate::azure::Network;
-use crate::azure::retry::Budget;
+use crate::azure::budget::Budget;
 use crate::envelope::Mode;
 use crate::settings::{self, Settings, Side};
 use crate::{Payload, Ticket, files};

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::state::{Lock, Secrets, State};
 use super::{Agent, Error, Fetcher, memory, paths, source, system, watched};
-use crate::azure::retry::Budget;
+use crate::azure::budget::Budget;
 use crate::envelope::{Mode, Name};
 use crate::files::{self, failed};
 use crate::settings::Side;

@@ -3,19 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use super::{Error, paths};
-use crate::files;
-use crate::stub::{BOOTHOOK, Stub};
-use crate::ticket::{self, Ticket};
+use crate::Stub;
+use crate::files::{self, read_ticket};
+use crate::guest::cloud_init::stub::BOOTHOOK;
+use crate::ticket::Ticket;
 
 const ADOPTER: &str = include_str!("../../cloud-init/adopt.py");
-
-/// Reads a ticket or a whole stub from a file, or from standard input for `-`.
-pub fn read_ticket(path: &Path) -> Result<Ticket, Error> {
-    let origin =
-        if path == Path::new("-") { "standard input".into() } else { path.display().to_string() };
-    Ticket::find(&files::read_up_to(path, ticket::MAX_FILE)?)
-        .map_err(|source| Error::Ticket { origin, source })
-}
 
 /// cloud-init writes the boothook out, however the stub was wrapped or compressed.
 fn boothook() -> PathBuf {
@@ -25,7 +18,7 @@ fn boothook() -> PathBuf {
 fn first_of(candidates: &[PathBuf]) -> Result<Option<Ticket>, Error> {
     for path in candidates {
         if path.try_exists().map_err(files::failed("read", path))? {
-            return read_ticket(path).map(Some);
+            return Ok(Some(read_ticket(path)?));
         }
     }
     Ok(None)

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use super::{Error, paths};
-use crate::Explain;
+pub use crate::Failure;
 use crate::envelope::Name;
 use crate::files::{self, failed};
 
@@ -40,24 +40,6 @@ pub enum Secrets {
         /// Why they can still be recovered, if they can.
         not_purged: Option<String>,
     },
-}
-
-/// An error, as it was reported.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Failure {
-    /// The cause.
-    pub message: String,
-    /// The remedy.
-    pub hint: Option<String>,
-    /// The exit code.
-    pub exit: u8,
-}
-
-impl Failure {
-    pub(super) fn of(error: &dyn Explain) -> Self {
-        Self { message: error.to_string(), hint: error.hint(), exit: error.exit() as u8 }
-    }
 }
 
 /// One line of the timeline.

@@ -56,6 +56,16 @@ impl From<ReadError> for Error {
     }
 }
 
+impl Error {
+    /// Whether the seal does not exist, so that its stub opens nothing.
+    pub fn is_gone(&self) -> bool {
+        match self {
+            Self::Azure(error) => error.is_gone(),
+            _ => *self == Self::Revoked,
+        }
+    }
+}
+
 impl Explain for Error {
     fn exit(&self) -> Exit {
         match self {

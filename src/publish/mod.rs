@@ -37,11 +37,11 @@ pub use provision::{Change, Provision, Provisioned, Provisioner, Verb, vault_nam
 pub use seal::{SealOptions, Sealed, Updated};
 pub use sweep::{Garbage, Reason, SweepOptions, Swept};
 
+use crate::azure::budget::Budget;
 use crate::azure::caller::Account;
-use crate::azure::retry::Budget;
 use crate::azure::vault::Vault;
 use crate::azure::{Network, TokenCredential};
-use crate::settings::Side;
+use crate::net::retry::{Call, Side};
 use crate::ticket::VaultUrl;
 
 /// Hears how many secrets of how many are done; the total is 0 while it is unknown.
@@ -57,6 +57,8 @@ pub struct Publisher {
     owner: String,
     deadline: Duration,
     progress: Option<Progress>,
+    /// What a failed write means to the retry table.
+    write: Call,
 }
 
 impl Publisher {
@@ -72,6 +74,7 @@ impl Publisher {
             owner: "default".into(),
             deadline: Duration::from_secs(120),
             progress: None,
+            write: Call::Write,
         })
     }
 

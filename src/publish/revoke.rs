@@ -6,9 +6,10 @@ use futures::TryStreamExt;
 
 use super::tags::Marked;
 use super::{Error, Publisher};
-use crate::azure::retry::{Budget, Call};
+use crate::azure::budget::Budget;
 use crate::azure::{Kind, Removal};
 use crate::envelope::{Head, Mode, Name, Pin};
+use crate::net::retry::Call;
 
 /// What is under a head's name.
 #[derive(Clone, Copy)]

@@ -8,9 +8,10 @@ use serde::Serialize;
 
 use super::tags::{Marked, Tags, check_text};
 use super::{Error, Publisher};
-use crate::azure::retry::{Budget, Call};
+use crate::azure::budget::Budget;
 use crate::azure::{Kind, ReadError};
 use crate::envelope::{self, Claim, Envelope, Key, Mode, Name, Prefix};
+use crate::net::retry::Call;
 use crate::text::Invalid;
 use crate::ticket::{Identity, NodeOptions, Ticket};
 use crate::{Payload, Stub};
@@ -103,6 +104,7 @@ impl Publisher {
                 pin: (options.mode == Mode::OneMachine).then_some(envelope.pin),
             },
             node: options.node.clone(),
+            requires: Default::default(),
         };
         let stub = Stub::new(&ticket)?;
         self.upload(&envelope, &tags, &self.budget(), async { Ok(()) }).await?;
@@ -192,7 +194,13 @@ impl Publisher {
             let (name, done) = (&names[index], &done);
             async move {
                 self.vault
-                    .set(name, &envelope.chunks[index], &tags.labels(index == 0), budget)
+                    .set(
+                        name,
+                        &envelope.chunks[index],
+                        &tags.labels(index == 0),
+                        self.write,
+                        budget,
+                    )
                     .await?;
                 self.report(done.fetch_add(1, Relaxed) + 1, envelope.pin.chunks);
                 Ok::<_, Error>(())

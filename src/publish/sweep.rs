@@ -11,8 +11,9 @@ use super::list::MarkedPage;
 use super::revoke::Found;
 use super::tags::{Marked, Tags};
 use super::{Error, Publisher};
-use crate::azure::retry::{Budget, Call};
+use crate::azure::budget::Budget;
 use crate::envelope::{Mode, Name};
+use crate::net::retry::Call;
 use crate::text::words;
 
 /// Three times as long as a writer keeps at one generation.

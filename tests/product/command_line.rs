@@ -130,7 +130,7 @@ async fn each_mistake_is_named_before_anything_is_uploaded() {
 async fn no_ca_keys_can_be_enforced_on_seal_update_and_inspect() {
     let desk = Desk::new();
     desk.ok("bootseal seal payload --shared -o stub --no-ca-keys enforce").await;
-    desk.write("plane", bootseal::demo::control_plane().unwrap());
+    desk.write("plane", bootseal::cli::demo::control_plane().unwrap());
     for line in ["seal plane", "seal --raw plane", "update stub plane", "inspect plane"] {
         desk.run(&format!("bootseal {line} --no-ca-keys enforce"))
             .await

@@ -34,7 +34,7 @@ fn files(encoding: &str, entries: &[(&str, &str)]) -> String {
 
 #[test]
 fn a_control_plane_shows_the_same_credentials_however_it_is_wrapped() {
-    let payload = bootseal::demo::control_plane().unwrap();
+    let payload = bootseal::cli::demo::control_plane().unwrap();
     let in_a_script =
         format!("#!/bin/sh\necho {} | base64 -d\n", BASE64_STANDARD.encode(gzip(&payload)));
     let all = [(CaKey, 3), (ServiceAccountKey, 1), (JoinToken, 1), (ClientSecret, 1)];

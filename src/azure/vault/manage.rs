@@ -10,7 +10,8 @@ use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 
 use super::{Vault, is_purgeable, under};
 use crate::azure::Error;
-use crate::azure::retry::{Budget, Call};
+use crate::azure::budget::Budget;
+use crate::net::retry::Call;
 
 /// What is stored beside a secret's value, and shown to anyone who can list.
 #[derive(Clone, Debug, Default)]
@@ -74,6 +75,7 @@ impl Vault {
         name: &str,
         value: &str,
         labels: &Labels,
+        call: Call,
         budget: &Budget,
     ) -> Result<(), Error> {
         let parameters = sdk::SetSecretParameters {
@@ -84,8 +86,7 @@ impl Vault {
                 .expires
                 .map(|at| sdk::SecretAttributes { expires: Some(at.into()), ..Default::default() }),
         };
-        let options =
-            sdk::SecretClientSetSecretOptions { method_options: under(Call::Write, budget) };
+        let options = sdk::SecretClientSetSecretOptions { method_options: under(call, budget) };
         let sent =
             async { self.client.set_secret(name, parameters.try_into()?, Some(options)).await };
         sent.await.map(drop).map_err(|error| self.error(error, budget))

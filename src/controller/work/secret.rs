@@ -19,7 +19,7 @@ use crate::controller::queue::Next;
 use crate::controller::view::{Bootstrap, Machine, data};
 use crate::envelope::{Mode, Name};
 use crate::publish::SealOptions;
-use crate::{Exit, Explain, Payload, Stub, Ticket};
+use crate::{Payload, Stub, Ticket};
 
 /// After this many seconds without a `value`, CAPZ's back-off is long enough to be worth ending.
 const LONG_HOLD: i64 = 5;
@@ -232,7 +232,7 @@ impl Worker {
                 Ok(())
             }
             // The stub opens nothing, so a new one takes nothing from any instance.
-            (Err(error), Some(order)) if error.exit() == Exit::Gone => {
+            (Err(error), Some(order)) if error.is_gone() => {
                 let note = Note::new(
                     "SealLost",
                     "the pool's seal is gone, so it gets a new stub; replace the pool, or raise its replicas",

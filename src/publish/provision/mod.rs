@@ -13,13 +13,13 @@ use uuid::Uuid;
 pub use vault::vault_name;
 
 use super::{Error, Publisher, SealOptions};
+use crate::Payload;
 use crate::azure::arm::ResourceManager;
-use crate::azure::retry::Budget;
-use crate::azure::{Kind, Network, TokenCredential};
-use crate::settings::Side;
+use crate::azure::budget::Budget;
+use crate::azure::{Network, TokenCredential};
+use crate::net::retry::{Call, Side};
 use crate::text::{Invalid, words};
 use crate::ticket::{Identity, VaultUrl, is_arm_name};
-use crate::{Exit, Explain, Payload};
 
 /// What should exist. Start from [`Provision::new`].
 #[derive(Clone, Debug)]
@@ -230,33 +230,15 @@ impl Provisioner {
         options.ttl = Some(Duration::from_secs(60));
         options.label = Some("provisioning probe".into());
         let payload = Payload::raw("probe").expect("it is small");
-        let mut told = false;
-        loop {
-            let left = end.saturating_duration_since(tokio::time::Instant::now());
-            match publisher.clone().with_deadline(Duration::ZERO).seal(&payload, &options).await {
-                // A new vault's name takes a while to resolve, and a new role to apply.
-                Err(Error::Azure(error))
-                    if (error.exit() == Exit::TryAgain || error.kind() == Kind::Dns)
-                        && !left.is_zero() =>
-                {
-                    if !std::mem::replace(&mut told, true) {
-                        tracing::info!(
-                            "waiting for the vault to take a write, which can take 10 minutes"
-                        );
-                    }
-                    tracing::debug!("{error}");
-                    tokio::time::sleep(left.min(Duration::from_secs(2))).await;
-                }
-                // One front end may have the role before the next does.
-                Ok(probe) => {
-                    if let Err(error) = publisher.revoke_ticket(&probe.ticket).await {
-                        tracing::warn!("the probe stays until a sweep: {error}");
-                    }
-                    return Ok(());
-                }
-                Err(error) => return Err(error),
-            }
+        let left = end.saturating_duration_since(tokio::time::Instant::now());
+        let patient =
+            Publisher { write: Call::FirstWrite, ..publisher.clone().with_deadline(left) };
+        let probe = patient.seal(&payload, &options).await?;
+        // One front end may have the role before the next does.
+        if let Err(error) = publisher.revoke_ticket(&probe.ticket).await {
+            tracing::warn!("the probe stays until a sweep: {error}");
         }
+        Ok(())
     }
 }
 

@@ -1,0 +1,82 @@
+//! The controller's arguments.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::settings::duration;
+use clap::{Parser, Subcommand};
+use uuid::Uuid;
+
+/// Seals the bootstrap data of Cluster API machines on Azure
+#[derive(Parser)]
+#[command(name = "bootseal-controller", version, max_term_width = 100)]
+pub struct Args {
+    #[command(subcommand)]
+    pub action: Action,
+}
+
+#[derive(Subcommand)]
+pub enum Action {
+    /// Serve the webhook, and seal while this replica leads
+    Run(Box<Run>),
+    /// Stop holding Secrets, and put every payload back in `value`; it needs only a kubeconfig
+    Uninstall {
+        /// The name of the webhook configuration and of the guard's binding
+        #[arg(long, value_name = "NAME", default_value = "bootseal")]
+        admission: String,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print the CustomResourceDefinitions
+    Crds,
+}
+
+#[derive(clap::Args)]
+pub struct Run {
+    /// An existing vault that policies may name; repeat it for each
+    #[arg(long, value_name = "VAULT")]
+    pub allow_vault: Vec<String>,
+    /// A subscription in which policies may have vaults made; repeat it for each
+    #[arg(long, value_name = "ID")]
+    pub allow_subscription: Vec<Uuid>,
+    /// A URL that policies may have the agent downloaded from; repeat it for each
+    #[arg(long, value_name = "URL")]
+    pub allow_agent_url: Vec<String>,
+    /// A namespace whose machines are all exempt; repeat it for each
+    #[arg(long, value_name = "NAME")]
+    pub exempt_namespace: Vec<String>,
+    /// The folder of the webhook's tls.crt and tls.key, which may change at any time
+    #[arg(long, value_name = "FOLDER")]
+    pub certificates: PathBuf,
+    /// Where the webhook listens
+    #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0:9443")]
+    pub webhook_address: SocketAddr,
+    /// Where /healthz, /readyz and /metrics are served
+    #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0:8080")]
+    pub health_address: SocketAddr,
+    /// The Lease that elects the leader, in the controller's namespace
+    #[arg(long, value_name = "NAME", default_value = "bootseal")]
+    pub lease: String,
+    /// How long a silent leader keeps the lead
+    #[arg(long, value_name = "TIME", default_value = "15s", value_parser = interval)]
+    pub lease_duration: Duration,
+    /// How often each policy's vault and admission are tested
+    #[arg(long, value_name = "TIME", default_value = "1m", value_parser = interval)]
+    pub check_interval: Duration,
+    /// How often the superseded payloads of pools are deleted
+    #[arg(long, value_name = "TIME", default_value = "30m", value_parser = interval)]
+    pub sweep_interval: Duration,
+    /// How long the webhook goes on after SIGTERM, while its Service forgets it
+    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = duration)]
+    pub drain: Duration,
+    /// A TOML file of the settings below
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+}
+
+fn interval(text: &str) -> Result<Duration, String> {
+    let time = duration(text).map_err(|error| error.to_string())?;
+    if time < Duration::from_secs(1) { Err("it must be at least 1s".into()) } else { Ok(time) }
+}

@@ -1,0 +1,106 @@
+//! The Cluster API controller.
+
+mod args;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use crate::Exit;
+use crate::azure::{self, Network};
+use crate::controller::{self, Bounds, Options};
+use crate::settings::{Login, Settings, Side};
+use crate::text::{count, printable};
+use clap::{ArgMatches, CommandFactory, FromArgMatches};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::prelude::*;
+
+use crate::Failure;
+use crate::cli::log::{Lines, ours};
+use crate::cli::{self, Outcome};
+use args::{Action, Args, Run};
+
+/// Settings of the command line that here are each policy's own.
+const PER_POLICY: [&str; 4] = ["vault", "identity", "owner", "no-ca-keys"];
+
+/// Runs the program.
+pub fn main() -> ExitCode {
+    let command = cli::with_settings(Args::command(), Side::Operator);
+    let command = PER_POLICY.iter().fold(command, |all, name| all.mut_arg(name, |a| a.hide(true)));
+    let matches = command.get_matches();
+    let args = Args::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let lines = Lines(|_, text: &str| drop(io::stderr().write_all(text.as_bytes())));
+    tracing_subscriber::registry().with(ours(matches.get_flag("verbose"))).with(lines).init();
+    cli::finish(async {
+        match args.action {
+            Action::Run(args) => run(*args, &matches).await,
+            Action::Uninstall { admission, json } => uninstall(&admission, json).await,
+            Action::Crds => Ok(cli::print(controller::definitions()).map(|()| 0)?),
+        }
+    })
+}
+
+async fn run(args: Run, matches: &ArgMatches) -> Outcome {
+    if let Some(name) = PER_POLICY.iter().find(|name| matches.contains_id(name)) {
+        let message = format!("--{name} does not apply to the controller");
+        return Err(Failure::new(Exit::Usage, message, "each SealPolicy has its own"));
+    }
+    let file = args.config.map(|file| Settings::from_file(Side::Operator, &file)).transpose()?;
+    let settings = (cli::flags(matches, Side::Operator)?)
+        .or(Settings::from_env(Side::Operator)?)
+        .or(file.unwrap_or_default());
+    let network = Network::new(Side::Operator, &settings)?;
+    let vaults = args.allow_vault.iter().map(|vault| {
+        network.vault(vault).map_err(|error| {
+            let message = format!("--allow-vault {}: {error}", printable(vault));
+            Failure::new(Exit::Usage, message, "name each vault exactly; there are no patterns")
+        })
+    });
+    let vaults = vaults.collect::<Result<_, _>>()?;
+    let options = Options {
+        credential: azure::login(&network, settings.credential.unwrap_or(Login::Auto)),
+        deadline: settings.deadline,
+        prefix: settings.prefix.unwrap_or_default(),
+        webhook_address: args.webhook_address,
+        certificate_folder: args.certificates,
+        health_address: args.health_address,
+        lease: args.lease,
+        lease_duration: args.lease_duration,
+        check_interval: args.check_interval,
+        sweep_interval: args.sweep_interval,
+        drain: args.drain,
+    };
+    let bounds = Bounds {
+        network,
+        vaults,
+        subscriptions: args.allow_subscription,
+        agent_urls: args.allow_agent_url,
+        exempt_namespaces: args.exempt_namespace,
+    };
+
+    let listen =
+        |kind| signal(kind).map_err(|error| Failure::new(Exit::System, error, "check `ulimit -n`"));
+    let (mut keyboard, mut terminate) =
+        (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    let stop = async {
+        tokio::select! {
+            _ = keyboard.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    };
+    controller::run(bounds, options, stop).await?;
+    Ok(0)
+}
+
+async fn uninstall(admission: &str, json: bool) -> Outcome {
+    let done = controller::uninstall(admission).await?;
+    let mut lines = vec![format!("restored {}", count(done.restored.len(), "Secret"))];
+    if !done.seals.is_empty() {
+        lines.push("these seals stay; once no VM will boot from them, run:".into());
+    }
+    let seals = done.seals.iter();
+    lines.extend(seals.map(|(vault, name)| format!("  bootseal revoke --vault {vault} {name}")));
+    lines.extend(done.vaults.iter().map(|vault| format!("the vault {vault} stays")));
+    let text: String = lines.iter().map(|line| printable(line) + "\n").collect();
+    cli::report(json, &done, text)?;
+    Ok(0)
+}

@@ -1,0 +1,112 @@
+//! The three programs, and what they have in common: settings as flags, output, and how they end.
+//!
+//! This is no part of the library's interface.
+
+#[cfg(feature = "agent")]
+pub mod agent;
+#[cfg(feature = "controller")]
+pub mod controller;
+#[cfg(feature = "cli")]
+pub mod demo;
+mod log;
+#[cfg(feature = "cli")]
+pub mod operator;
+
+use std::fmt::Display;
+use std::fs::{File, Metadata};
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::process::ExitCode;
+
+use crate::settings::{Key, Settings, Side};
+use crate::{Exit, Failure};
+use clap::{Arg, ArgMatches, Command};
+
+/// The exit code of a command that came to its end.
+type Outcome = Result<u8, Failure>;
+
+/// Gives every subcommand a flag for each setting.
+fn with_settings(command: Command, side: Side) -> Command {
+    let flags = Key::all(side).map(|key| {
+        let help = format!("{} [env: {}]", key.help, key.variable());
+        Arg::new(key.name()).long(key.name()).value_name(key.value_name).help(help)
+    });
+    let verbose = Arg::new("verbose").short('v').long("verbose").action(clap::ArgAction::SetTrue);
+    let flags = flags.chain([verbose.help("Log each request; never a key, a token or a payload")]);
+    command.args(flags.map(|flag| flag.global(true).help_heading("Settings")))
+}
+
+fn flags(matches: &ArgMatches, side: Side) -> Result<Settings, Failure> {
+    let lookup = |key: &Key| matches.get_one::<String>(&key.name()).cloned();
+    Settings::collect(side, lookup, |key| format!("--{}", key.name()))
+        .map_err(|error| Failure { exit: Exit::Usage as u8, ..error.into() })
+}
+
+/// Writes to standard output. Unlike `print!`, it reports a closed pipe instead of panicking.
+fn print(bytes: impl AsRef<[u8]>) -> Result<(), crate::files::Error> {
+    let mut out = io::stdout().lock();
+    let written = out.write_all(bytes.as_ref()).and_then(|()| out.flush());
+    written.map_err(crate::files::failed("write to", "standard output".as_ref()))
+}
+
+/// Refuses an output that would lose what cannot be had again: the input itself, or a standard
+/// output (`None`) that leads nowhere. Rust reopens a closed one on /dev/null.
+#[cfg_attr(not(feature = "node"), allow(dead_code, reason = "the controller writes no files"))]
+fn check_output(output: Option<&Path>, input: &Path) -> Result<(), Failure> {
+    let identity = |file: io::Result<Metadata>| file.ok().map(|file| (file.dev(), file.ino()));
+    let stdout = || File::from(io::stdout().as_fd().try_clone_to_owned()?).metadata();
+    let (written, lost, why) = match output {
+        Some(path) => (path.metadata(), input, "the output is the input itself"),
+        None => (stdout(), Path::new("/dev/null"), "standard output is closed, or is /dev/null"),
+    };
+    match identity(written) {
+        Some(same) if Some(same) == identity(lost.metadata()) => {
+            Err(Failure::new(Exit::Usage, why, "name another file with --output"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Prints a result as one line of JSON, or as text.
+fn report(json: bool, value: &impl serde::Serialize, text: impl Display) -> Result<(), Failure> {
+    if !json {
+        return Ok(print(text.to_string())?);
+    }
+    // JSON allows controls such as U+009B raw, and a terminal would obey them.
+    let mut line = String::new();
+    for c in serde_json::json!(value).to_string().chars() {
+        match c {
+            ' '..='~' => line.push(c),
+            _ => c
+                .encode_utf16(&mut [0; 2])
+                .iter()
+                .for_each(|unit| line += &format!("\\u{unit:04x}")),
+        }
+    }
+    Ok(print(line + "\n")?)
+}
+
+/// Runs a command on this thread, and turns its outcome into the exit code.
+fn finish(command: impl Future<Output = Outcome>) -> ExitCode {
+    // A core dump would hold keys and payloads. Unlike a limit, this also stops a dump to a pipe.
+    #[cfg(target_os = "linux")]
+    let _ = nix::sys::prctl::set_dumpable(false);
+
+    let outcome = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+        Ok(runtime) => {
+            let outcome = runtime.block_on(command);
+            // A name look-up that is still hanging must not hold up the exit.
+            runtime.shutdown_background();
+            outcome
+        }
+        Err(error) => {
+            Err(Failure::new(Exit::System, format!("cannot start: {error}"), "check `ulimit -n`"))
+        }
+    };
+    ExitCode::from(outcome.unwrap_or_else(|Failure { message, hint, exit }| {
+        tracing::error!(hint, exit, "{message}");
+        exit
+    }))
+}

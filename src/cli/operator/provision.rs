@@ -1,0 +1,96 @@
+//! `provision`.
+
+use std::io::{self, IsTerminal};
+
+use crate::publish::{Provision, Provisioned, Provisioner, Verb, vault_name};
+use crate::text::printable;
+use crate::{Exit, Failure};
+
+use super::args;
+use super::context::Context;
+use crate::cli::Outcome;
+
+pub async fn provision(context: &Context, args: args::Provision, vault_is_a_flag: bool) -> Outcome {
+    if args.cluster.is_some() == vault_is_a_flag
+        && (vault_is_a_flag || context.settings.vault.is_none())
+    {
+        let hint = "pass --cluster NAME to derive a vault's name, or --vault NAME";
+        return Err(Failure::new(Exit::Usage, "name either a cluster or a vault", hint));
+    }
+    let vault = args.cluster.is_none().then(|| context.vault()).transpose()?;
+    let network = context.network()?;
+    let network = vault.iter().fold(network, |network, vault| network.in_cloud_of(vault));
+    let mut provisioner = Provisioner::new(&network, context.login(&network))?;
+    if let Some(deadline) = context.settings.deadline {
+        provisioner = provisioner.with_deadline(deadline);
+    }
+
+    let from_variable =
+        std::env::var("AZURE_SUBSCRIPTION_ID").ok().map(|id| id.trim().parse()).transpose();
+    let from_variable = from_variable.map_err(|_| {
+        Failure::new(Exit::Setup, "AZURE_SUBSCRIPTION_ID is not a GUID", "see `az account show`")
+    });
+    let subscription = match args.subscription.map_or(from_variable, |id| Ok(Some(id)))? {
+        Some(id) => id,
+        None => provisioner.only_subscription().await?,
+    };
+    let derived = || {
+        vault_name(subscription, &args.resource_group, args.cluster.as_deref().unwrap_or_default())
+    };
+    let name = vault.map_or_else(derived, |vault| vault.name().into());
+
+    let mut wanted = Provision::new(subscription, &args.resource_group, name);
+    wanted.location = args.location;
+    wanted.nodes = context.settings.identity.clone().unwrap_or_default();
+    wanted.readers = args.reader;
+    wanted.writers = args.writer;
+    wanted.dry_run = args.dry_run;
+
+    if args.delete && !args.yes && !args.dry_run {
+        let mut rehearsal = wanted.clone();
+        rehearsal.dry_run = true;
+        confirm(&provisioner.delete(&rehearsal).await?).await?;
+    }
+    context.spin(if args.delete { "deleting" } else { "provisioning" });
+    let done = if args.delete {
+        provisioner.delete(&wanted).await
+    } else {
+        provisioner.provision(&wanted).await
+    }?;
+    if done.changes.is_empty() {
+        let name = done.vault.name();
+        tracing::warn!(
+            "nothing to delete: the resource group has no vault {name}, and none of its roles"
+        );
+    }
+    let heading = if args.dry_run { "dry run: nothing was changed\n" } else { "" };
+    context.report(&done, format!("{heading}{}vault    {}\n", changes(&done), done.vault))?;
+    Ok(0)
+}
+
+fn changes(done: &Provisioned) -> String {
+    done.changes
+        .iter()
+        .map(|change| format!("{:<8} {}\n", change.verb, printable(&change.resource)))
+        .collect()
+}
+
+async fn confirm(plan: &Provisioned) -> Result<(), Failure> {
+    let name = plan.vault.name();
+    if plan.changes.iter().all(|change| change.verb == Verb::Keep) {
+        return Ok(());
+    } else if !io::stdin().is_terminal() {
+        let hint = "see what would go with --dry-run, then pass --yes";
+        return Err(Failure::new(
+            Exit::Usage,
+            "--delete needs a confirmation, and there is no terminal",
+            hint,
+        ));
+    }
+    eprint!("{}Machines that have not booted yet will fail. Type {name} to go on: ", changes(plan));
+    // Off this thread, so that Ctrl-C is heard.
+    match tokio::task::spawn_blocking(|| io::stdin().lines().next()).await {
+        Ok(Some(Ok(typed))) if typed.trim() == name => Ok(()),
+        _ => Err(Failure::new(Exit::Usage, "that is not the vault's name", "nothing was deleted")),
+    }
+}

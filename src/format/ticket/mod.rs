@@ -1,0 +1,192 @@
+//! All that the agent needs to fetch a payload, as one line of text.
+//!
+//! `docs/format.md` is the specification.
+
+mod identity;
+mod node_options;
+mod requirement;
+mod vault_url;
+
+use std::collections::BTreeSet;
+
+use base64::prelude::*;
+use serde::{Deserialize, Serialize};
+use zeroize::Zeroizing;
+
+pub use identity::Identity;
+#[cfg(feature = "publish")]
+pub(crate) use identity::is_arm_name;
+pub use node_options::{AgentDownload, NodeOptions, Proxy, Roots};
+pub use requirement::Requirement;
+pub use vault_url::VaultUrl;
+
+use self::requirement::Named;
+use crate::envelope::{Claim, Key, MAX_CHUNKS, Mode, Name, Pin};
+use crate::text::{self, printable};
+use crate::{Exit, Explain};
+
+/// The ticket format that this build writes and reads.
+pub const VERSION: u64 = 1;
+/// The largest file that is searched for a ticket: a full stub, saved as UTF-16 with CRLF.
+pub const MAX_FILE: usize = 256 * 1024;
+const MARKER: &str = "bootseal-ticket:";
+
+/// Vault, identities, secret name, key, pinned digest and node settings.
+///
+/// It holds the key, so it has no `Debug`.
+#[derive(Clone)]
+pub struct Ticket {
+    /// Where the envelope is.
+    pub vault: VaultUrl,
+    /// Whom the machine logs in as; each is tried in order.
+    pub identities: Vec<Identity>,
+    /// Which envelope, and its key.
+    pub claim: Claim,
+    /// Settings for the machine.
+    pub node: NodeOptions,
+    /// What a reader must be able to do, beyond this version of the format.
+    pub requires: BTreeSet<Requirement>,
+}
+
+/// Read first, since a later version may change everything else.
+#[derive(Serialize, Deserialize)]
+struct Preamble {
+    version: u64,
+    #[serde(default)]
+    requires: Vec<Named>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Fields {
+    #[serde(flatten)]
+    preamble: Preamble,
+    mode: Mode,
+    vault: VaultUrl,
+    identities: Vec<Identity>,
+    name: Name,
+    key: Zeroizing<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pin: Option<Pin>,
+    #[serde(default)]
+    node: NodeOptions,
+}
+
+impl Ticket {
+    /// The ticket as one line, without a line end. It contains the key.
+    pub fn expose(&self) -> Zeroizing<String> {
+        let fields = Fields {
+            preamble: Preamble {
+                version: VERSION,
+                requires: self.requires.iter().copied().map(Named::Known).collect(),
+            },
+            mode: self.claim.mode(),
+            vault: self.vault.clone(),
+            identities: self.identities.clone(),
+            name: self.claim.name.clone(),
+            key: hex::encode(self.claim.key.expose()).into(),
+            pin: self.claim.pin,
+            node: self.node.clone(),
+        };
+        let json = Zeroizing::new(serde_json::to_vec(&fields).expect("a ticket is valid JSON"));
+        let mut line = Zeroizing::new(String::with_capacity(MARKER.len() + json.len() * 2));
+        line.push_str(MARKER);
+        BASE64_URL_SAFE_NO_PAD.encode_string(&*json, &mut line);
+        line
+    }
+
+    /// Finds the ticket in a file that is a ticket or a whole stub.
+    pub fn find(file: &[u8]) -> Result<Self, Error> {
+        if file.len() > MAX_FILE {
+            return Err(Error::TooLarge);
+        }
+        let text = text::decode(file);
+        let mut lines = text.split(['\n', '\r']).filter_map(|l| l.trim().strip_prefix(MARKER));
+        let Some(line) = lines.next() else {
+            let packed: Vec<u8> = text.bytes().filter(|b| !b.is_ascii_whitespace()).collect();
+            let inner = Zeroizing::new(BASE64_STANDARD.decode(packed).unwrap_or_default());
+            let is_wrapped = text::decode(&inner).contains(MARKER);
+            return Err(if is_wrapped { Error::Base64 } else { Error::Absent });
+        };
+        if lines.any(|other| other != line) {
+            return Err(Error::Several);
+        }
+        let json = BASE64_URL_SAFE_NO_PAD.decode(line).map_err(|_| Error::Damaged("encoding"))?;
+        Self::from_json(&Zeroizing::new(json))
+    }
+
+    /// serde's messages can quote a value, which might be the key, so none is passed on.
+    fn from_json(json: &[u8]) -> Result<Self, Error> {
+        let preamble: Preamble =
+            serde_json::from_slice(json).map_err(|_| Error::Damaged("JSON"))?;
+        if preamble.version != VERSION {
+            return Err(Error::UnknownVersion(preamble.version));
+        }
+        let requires = preamble.requires.into_iter().map(|named| match named {
+            Named::Known(requirement) => Ok(requirement),
+            Named::Unknown(name) => Err(Error::UnknownRequirement(printable(&name))),
+        });
+        let requires = requires.collect::<Result<_, _>>()?;
+        let fields: Fields = serde_json::from_slice(json).map_err(|_| Error::Damaged("fields"))?;
+        let key = Zeroizing::new(hex::decode(&*fields.key).unwrap_or_default());
+        let key = Key::from_bytes(&key).ok_or(Error::Damaged("key"))?;
+        let claim = Claim { name: fields.name, key, pin: fields.pin };
+        let countable = claim.pin.is_none_or(|pin| (1..=MAX_CHUNKS).contains(&pin.chunks));
+        if claim.mode() != fields.mode || !countable {
+            return Err(Error::Damaged("pin"));
+        }
+        if fields.identities.is_empty() {
+            return Err(Error::Damaged("identities"));
+        }
+        Ok(Self {
+            vault: fields.vault,
+            identities: fields.identities,
+            claim,
+            node: fields.node,
+            requires,
+        })
+    }
+}
+
+/// Why a file does not give a ticket.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// No line starts with the ticket's marker.
+    #[error("it holds no ticket: no line starts with `{MARKER}`")]
+    Absent,
+    /// The file is a stub in base64, as ARM and Terraform show custom data.
+    #[error("it is a stub in base64")]
+    Base64,
+    /// It is ambiguous which ticket is meant.
+    #[error("it holds several different tickets")]
+    Several,
+    /// The file is over [`MAX_FILE`].
+    #[error("it is over 256 KiB, too large for a ticket or a stub")]
+    TooLarge,
+    /// The ticket cannot be parsed.
+    #[error("the ticket is damaged (bad {0})")]
+    Damaged(&'static str),
+    /// A newer bootseal wrote the ticket.
+    #[error("the ticket has version {0}, and this bootseal reads version {VERSION}")]
+    UnknownVersion(u64),
+    /// The ticket depends on a feature that this build lacks.
+    #[error("the ticket requires \"{0}\", which this bootseal does not have")]
+    UnknownRequirement(String),
+}
+
+impl Explain for Error {
+    fn exit(&self) -> Exit {
+        Exit::BadData
+    }
+
+    fn hint(&self) -> Option<String> {
+        Some(String::from(match self {
+            Self::UnknownVersion(_) | Self::UnknownRequirement(_) => {
+                "upgrade bootseal, or seal with the version in the image"
+            }
+            Self::Base64 => "decode it first, with `base64 -d`",
+            Self::Damaged(_) => "copy the stub again; its ticket is one long line, never wrapped",
+            _ => "give the stub of one `bootseal seal`, exactly as it was written",
+        }))
+    }
+}

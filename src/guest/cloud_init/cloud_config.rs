@@ -1,0 +1,70 @@
+//! What a cloud-config must be like, and what of it outlasts the first boot.
+
+use super::jinja::EXPRESSION;
+use super::yaml::{Node, Value};
+use crate::guest::findings::Findings;
+use crate::guest::input::{GZIP, gunzip, unbase64};
+use crate::guest::problem::{Flaw, Problem};
+
+pub fn check(root: &Node) -> Result<(), Problem> {
+    if !matches!(root.value, Value::Map(_) | Value::Null) {
+        return Err(Flaw::Shape("a cloud-config", "a mapping of keys to values").at(root.line));
+    }
+    for key in ["bootcmd", "runcmd"] {
+        let Some(commands) = root.get(key) else { continue };
+        if !matches!(commands.value, Value::List(_)) && commands.text() != Some(EXPRESSION) {
+            return Err(Flaw::Shape(key, "a list of commands").at(commands.line));
+        }
+        for command in commands.items() {
+            let kind = match command.value {
+                Value::Map(_) => "a mapping (it has `: `)",
+                Value::Typed | Value::Binary(_) => "a boolean, number or date",
+                Value::Null | Value::Text(_) | Value::List(_) => continue,
+            };
+            return Err(Flaw::Command(key, kind).at(command.line));
+        }
+    }
+    Ok(())
+}
+
+pub fn describe(root: &Node, findings: &mut Findings) {
+    for file in root.get("write_files").map(Node::items).unwrap_or_default() {
+        if let Some(path) = file.get_text("path") {
+            findings.scanner.file(path, || content(file));
+        }
+    }
+    if root.get("bootcmd").is_some() {
+        findings.note("bootcmd runs on every boot, so it stays on the machine's disk");
+    }
+    for key in ["chef", "zypper", "reporting"] {
+        if root.get(key).is_some() {
+            findings
+                .note(format!("`{key}` applies to the first boot only: it can hold credentials"));
+        }
+    }
+    let lists = ["cloud_init_modules", "cloud_config_modules", "cloud_final_modules"];
+    let mut modules = lists.into_iter().filter_map(|list| root.get(list)).flat_map(Node::items);
+    if modules.any(|module| {
+        module.get_text("frequency").or(module.items().get(1).and_then(|f| f.text()))
+            == Some("always")
+    }) {
+        findings.note("what a module that is set to `always` reads stays on the machine's disk");
+    }
+}
+
+/// The bytes that a `write_files` entry puts on the disk.
+fn content(file: &Node) -> Option<zeroize::Zeroizing<Vec<u8>>> {
+    let encoding = file.get_text("encoding").unwrap_or_default().to_ascii_lowercase();
+    let mut bytes = match &file.get("content")?.value {
+        Value::Text(text) => text.as_bytes().to_vec().into(),
+        Value::Binary(text) => unbase64(text.as_bytes())?,
+        _ => return None,
+    };
+    if encoding.contains("64") {
+        bytes = unbase64(&bytes)?;
+    }
+    if encoding.starts_with("gz") && bytes.starts_with(GZIP) {
+        return gunzip(&bytes).ok();
+    }
+    Some(bytes)
+}

@@ -1,0 +1,143 @@
+//! Why a payload is refused. A message gives the line's number, never the line.
+
+use std::fmt;
+
+use crate::{Exit, Explain};
+
+/// PyYAML runs out of Python's stack a little deeper than this.
+pub const MAX_DEPTH: usize = 256;
+pub const MAX_NODES: usize = 1_000_000;
+
+/// Something that cloud-init would silently skip, or leak into a log.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problem {
+    flaw: Flaw,
+    part: Option<usize>,
+    line: Option<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(super) enum Flaw {
+    #[error("the payload is empty")]
+    Empty,
+    #[error("the payload is over the limit of 16 MiB")]
+    TooLarge,
+    #[error("what the payload holds unpacks to more than the limit of 64 MiB")]
+    TooMuchInside,
+    #[error("over 100000 lines start as a MIME boundary does")]
+    TooManyParts,
+    #[error("parts are nested more than 8 deep")]
+    TooNested,
+    #[error("it starts as gzip does, but does not decompress")]
+    Gzip,
+    #[error("it is not UTF-8")]
+    NotUtf8,
+    #[error("it looks like UTF-16 without a byte order mark")]
+    UnmarkedUtf16,
+    #[error("it starts with a byte order mark, so cloud-init would not see its header")]
+    ByteOrderMark,
+    #[error("it does not start with `#cloud-config`, `#!` or another header of cloud-init's")]
+    NoHeader,
+    #[error("the header is not the first line, so cloud-init would ignore everything")]
+    LateHeader,
+    #[error("it is base64 of a payload, which cloud-init would not decode")]
+    Base64,
+    #[error("it is a bootseal stub or ticket, so it is already sealed")]
+    Sealed,
+    #[error("it is an Ignition config, and Ignition runs before any agent can")]
+    Ignition,
+    #[error("it is a Talos machine config, and Talos cannot run an agent")]
+    Talos,
+    #[error("`MIME-Version:` in its first 4 KB makes cloud-init read it as MIME, which it is not")]
+    FalseMime,
+    #[error("it is a MIME message without any part that can be read")]
+    Mime,
+    #[error("cloud-init garbles text that is not ASCII in a MIME part that is gzip, or not base64")]
+    RawUnicode,
+    #[error("invalid YAML: {0}")]
+    Yaml(&'static str),
+    #[error("the YAML is nested more than {MAX_DEPTH} deep")]
+    YamlDepth,
+    #[error("the YAML has more than {MAX_NODES} values, with its aliases expanded")]
+    YamlSize,
+    #[error("{0} must be {1}")]
+    Shape(&'static str, &'static str),
+    #[error("a {0} item parses as {1}, not as a command; cloud-init would log every command")]
+    Command(&'static str, &'static str),
+    #[error("invalid jinja: {0}")]
+    Jinja(&'static str),
+}
+
+impl Flaw {
+    pub fn at(self, line: usize) -> Problem {
+        Problem { flaw: self, part: None, line: Some(line) }
+    }
+}
+
+impl From<Flaw> for Problem {
+    fn from(flaw: Flaw) -> Self {
+        Self { flaw, part: None, line: None }
+    }
+}
+
+impl Problem {
+    /// The line, counted from 1 within the part.
+    pub fn line(&self) -> Option<usize> {
+        self.line
+    }
+
+    pub(super) fn in_part(self, part: Option<usize>) -> Self {
+        Self { part, ..self }
+    }
+
+    pub(super) fn lines_down(self, lines: usize) -> Self {
+        Self { line: self.line.map(|line| line + lines), ..self }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.part, self.line) {
+            (Some(part), Some(line)) => write!(f, "part {part}, line {line}: ")?,
+            (Some(part), None) => write!(f, "part {part}: ")?,
+            (None, Some(line)) => write!(f, "line {line}: ")?,
+            (None, None) => {}
+        }
+        self.flaw.fmt(f)
+    }
+}
+
+impl std::error::Error for Problem {}
+
+impl serde::Serialize for Problem {
+    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_str(self)
+    }
+}
+
+impl Explain for Problem {
+    fn exit(&self) -> Exit {
+        Exit::BadData
+    }
+
+    fn hint(&self) -> Option<String> {
+        Some(String::from(match self.flaw {
+            Flaw::Empty => "check the command that wrote it",
+            Flaw::TooLarge | Flaw::TooMuchInside => return crate::format::payload::TooLarge.hint(),
+            Flaw::NotUtf8 | Flaw::UnmarkedUtf16 => "save it as UTF-8",
+            Flaw::ByteOrderMark => "save that part's file as UTF-8 without a byte order mark",
+            Flaw::NoHeader => "add the header; to seal other data for `fetch`, pass --raw",
+            Flaw::LateHeader => "move that line to the top",
+            Flaw::Base64 => "decode it with `base64 -d`; only the stub is encoded for Azure",
+            Flaw::Sealed => "use it as custom data as it is, or seal the original payload",
+            Flaw::Ignition | Flaw::Talos => "bootseal works on images that boot with cloud-init",
+            Flaw::FalseMime => "write that file with `encoding: b64`",
+            Flaw::RawUnicode => {
+                "encode the part with `Content-Transfer-Encoding: base64`, and no gzip"
+            }
+            Flaw::Command(..) => "put the whole command in quotes, or in a `|` block",
+            Flaw::Jinja(_) => "put text that is not jinja between {% raw %} and {% endraw %}",
+            _ => "correct it and try again; nothing was uploaded",
+        }))
+    }
+}

@@ -1,0 +1,52 @@
+//! The small custom data that replaces the payload, with the ticket inside.
+//!
+//! `docs/format.md` is the specification.
+
+use zeroize::Zeroizing;
+
+use super::{Guest, Public};
+use crate::format::ticket::Ticket;
+use crate::{Exit, Explain};
+
+/// The most custom data that Azure accepts, in bytes.
+pub const MAX_STUB: usize = 65_535;
+
+/// Custom data for a VM. It holds the key, so it is wiped on drop and has no `Debug`.
+#[derive(Clone)]
+pub struct Stub(Zeroizing<String>);
+
+impl Stub {
+    /// Wraps a ticket in the parts that make cloud-init fetch its payload.
+    pub fn new(ticket: &Ticket) -> Result<Self, TooLarge> {
+        Public::CloudInit.stub(ticket)
+    }
+
+    pub(super) fn from_text(text: Zeroizing<String>) -> Result<Self, TooLarge> {
+        if text.len() > MAX_STUB { Err(TooLarge(text.len())) } else { Ok(Self(text)) }
+    }
+
+    /// The stub's ASCII text, to be given to Azure as custom data. It contains the key.
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+
+    /// Whether `data` is a stub, and not a payload that only mentions one.
+    pub fn recognise(data: &[u8]) -> bool {
+        Guest::recognise(data).is_some()
+    }
+}
+
+/// The stub would not fit in custom data.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the stub would have {0} bytes, and Azure takes at most 65,535 as custom data")]
+pub struct TooLarge(usize);
+
+impl Explain for TooLarge {
+    fn exit(&self) -> Exit {
+        Exit::BadData
+    }
+
+    fn hint(&self) -> Option<String> {
+        Some("give the machine only the trust roots that it needs, not a whole bundle".into())
+    }
+}
