@@ -15,8 +15,9 @@ def loopback_only():
 
 
 @pytest.fixture
-def azure():
-    with Emulator() as emulator:
+def azure(request):
+    start = Emulator.for_machines if "image" in request.fixturenames else Emulator
+    with start() as emulator:
         yield emulator
 
 

@@ -8,7 +8,8 @@ from support.payloads import CANARY
 
 # What differs between any two boots, and bootseal's own files.
 VOLATILE = re.compile(
-    r"/(var/(log|tmp|cache|lib/(cloud|systemd|dbus|private|sudo))|tmp|run|etc/bootseal)(/|$)"
+    r"/(var/(log|tmp|cache|lib/(cloud|systemd|dbus|private|sudo|waagent|dhcp|dhcpcd))"
+    r"|tmp|run|etc/bootseal)(/|$)"
     r"|/etc/(machine-id|ssh/ssh_host_.*|\.updated|\.pwd\.lock|ld\.so\.cache|[a-z]+-)$|/var/\.updated"
     r"|.*(bootseal-agent|__pycache__|/cut-|\.service\.d)"
 )
@@ -28,6 +29,7 @@ def describe(machine):
             content = path.read_bytes() if stat.S_ISREG(info.st_mode) else b""
             # cloud-init stamps some files with the time.
             content = re.sub(rb"(?m)^#.*(Created|generated) by cloud-init.*$", b"", content)
+            content = content.replace(machine.vault_root.encode(), b"the vault's root\n")
             found[name] = (
                 oct(info.st_mode),
                 info.st_uid,

@@ -6,12 +6,15 @@ import subprocess
 import urllib.request
 from pathlib import Path
 
-from support.isolation import assert_isolated
+from support.addresses import VAULT_DOMAIN
+from support.isolation import assert_isolated, name_the_vault
 
 REPOSITORY = Path(__file__).resolve().parents[3]
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", REPOSITORY / "target"))
 CACHE = Path(os.environ["BOOTSEAL_TEST_CACHE"])
 PROGRAMS = Path(os.environ.get("BOOTSEAL_TEST_PROGRAMS", TARGET / "debug"))
+# `need_released_agent`, in install.sh, builds it.
+RELEASED_AGENT = CACHE / "released-agent/bootseal-agent"
 
 
 class Emulator:
@@ -31,6 +34,12 @@ class Emulator:
         self.ca_file = Path(self.variables["BOOTSEAL_CA_FILE"])
         self.imds = self.variables["BOOTSEAL_IMDS_ENDPOINT"]
         self.port = int(self.variables["BOOTSEAL_VAULT_SUFFIX"].rsplit(":", 1)[1])
+
+    @classmethod
+    def for_machines(cls, port=443, **config):
+        """Its vault has a name that DNS must resolve: to a machine, `.localhost` is itself."""
+        name_the_vault()
+        return cls(port, domain=VAULT_DOMAIN, **config)
 
     def __enter__(self):
         return self

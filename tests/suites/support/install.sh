@@ -55,19 +55,46 @@ need_conda() {
     PATH=$PATH:$prefix/bin
 }
 
-# Debian 12 and 13 with cloud-init, as folders to boot.
-need_images() {
-    need_debian mmdebstrap systemd-container debian-archive-keyring openssh-client
-    local images=$BOOTSEAL_TEST_CACHE/images wanted suite builds=()
-    wanted=$(sha256sum <tests/suites/support/build-image)
-    if [ "$(cat "$images/wanted" 2>/dev/null)" != "$wanted" ]; then
-        rm -rf "$images"
-        for suite in bookworm trixie; do
-            tests/suites/support/build-image "$suite" "$images/$suite" &
+# need_roots NAME "SUITE..." [PACKAGE...]: Debian with cloud-init, as a folder for each suite
+need_roots() {
+    need_debian mmdebstrap debian-archive-keyring openssh-client openssl e2fsprogs
+    local roots=$BOOTSEAL_TEST_CACHE/$1 suites=$2 wanted suite build builds=()
+    shift 2
+    wanted="$suites $* $(cat tests/suites/support/{build-image,readdress.py,addresses.py} | sha256sum)"
+    if [ "$(cat "$roots/wanted" 2>/dev/null)" != "$wanted" ]; then
+        rm -rf "$roots"
+        for suite in $suites; do
+            tests/suites/support/build-image "$suite" "$roots/$suite" "$@" &
             builds+=($!)
         done
         for build in "${builds[@]}"; do wait "$build"; done
-        echo "$wanted" >"$images/wanted"
+        echo "$wanted" >"$roots/wanted"
+    fi
+}
+
+# Debian 12, 13 and testing, to boot as containers.
+need_images() {
+    need_debian systemd-container
+    need_roots containers "bookworm trixie forky"
+}
+
+# The agent of the last release, whose disks and stubs must go on working. The checkout must have
+# that commit, so a shallow clone will not do.
+need_released_agent() {
+    local commit=5cb2d6d folder=$BOOTSEAL_TEST_CACHE/released-agent
+    export BOOTSEAL_TEST_RELEASED_AGENT=$folder/bootseal-agent
+    if [ "$(cat "$folder/wanted" 2>/dev/null)" != $commit ]; then
+        rm -rf "$folder"
+        mkdir -p "$folder/source"
+        git archive $commit | tar -xC "$folder/source"
+        # The checkout's own target folder holds a program of the same name.
+        CARGO_TARGET_DIR=$folder/source/target CARGO_PROFILE_DEV_DEBUG=false \
+            cargo build --locked --quiet --manifest-path "$folder/source/Cargo.toml" \
+            --no-default-features --features agent --bin bootseal-agent
+        mv "$folder/source/target/debug/bootseal-agent" "$folder"
+        mv "$folder/source/systemd/bootseal-agent.service" "$folder"
+        rm -rf "$folder/source"
+        echo $commit >"$folder/wanted"
     fi
 }
 

@@ -1,20 +1,27 @@
-"""A container that boots real systemd and cloud-init. Its overlay's upper folder is "the disk"."""
+"""A container that boots real systemd, and cloud-init on its Azure datasource.
+
+Its root is an overlay: the image, then this test's fittings, then "the disk", which holds all that
+was written since.
+"""
 
 import contextlib
-import json
 import os
 import re
-import shutil
 import signal
 import subprocess
-import tempfile
 from pathlib import Path
 
-from support.emulator import CACHE, PROGRAMS, REPOSITORY
-from support.isolation import assert_isolated, wait_for
+from support import container_files
+from support.addresses import MAC
+from support.disks import Ext4Disk, MemoryDisk, mount, offsets, unmount
+from support.emulator import CACHE
+from support.fabric import LINK
+from support.guest import AGENT, Guest
+from support.isolation import Namespace, wait_for
+from support.provisioning import ASSET_TAG
 
-IMAGES = ["bookworm", "trixie"]
-REBOOTED = 133
+IMAGES = ["bookworm", "trixie", "forky"]
+POWERED_OFF, REBOOTED = 0, 133
 
 # systemd-nspawn needs a cgroup of its own, on a unified hierarchy, also on a host without systemd.
 LAUNCH = """
@@ -25,55 +32,54 @@ exec unshare --mount sh -c '
     mount -t cgroup2 none /sys/fs/cgroup && mount -t tmpfs none /run && exec "$@"' launch "$@"
 """
 
-# Azure's datasource reads its data again on every boot, and NoCloud's does so with this.
-CLOUD_CFG = """\
-updates: {network: {when: [boot]}}
-network: {config: disabled}
-ssh_genkeytypes: [ed25519]
-locale: false
-"""
+TAR = ["tar", "--numeric-owner", "--xattrs", "--xattrs-include=trusted.overlay.opaque"]
 
 
-class Machine:
-    def __init__(self, image, azure=None, agent=PROGRAMS / "bootseal-agent", on_disk=False):
-        assert_isolated()
-        self.folder = Path(tempfile.mkdtemp(prefix="machine-", dir=CACHE))
-        self.mounts, self.process, self.leader = [], None, None
-        if not on_disk:
-            self._mount("tmpfs", self.folder, "mode=0755")
-        self.disk, self.root, work = (self.folder / name for name in ("disk", "root", "work"))
-        for path in (self.disk, self.root, work):
-            path.mkdir()
-        layers = f"lowerdir={CACHE / 'images' / image},upperdir={self.disk},workdir={work}"
-        self._mount("overlay", self.root, layers)
+class Machine(Guest):
+    def __init__(self, image, azure=None, agent=AGENT, on_disk=False, noexec_var=False):
+        super().__init__(CACHE / "containers" / image, azure)
+        self.leader, self.on_disk, self.noexec_var = None, on_disk, noexec_var
+        for name in ("storage", "root", "dmi"):
+            (self.folder / name).mkdir()
+        self.storage = (Ext4Disk if on_disk else MemoryDisk)(self.folder / "storage")
+        self.disk, self.root = self.storage.folder / "disk", self.folder / "root"
+        self._lay_fittings()
+        self._mount_root()
 
-        self.write("/etc/cloud/cloud.cfg.d/98-test.cfg", CLOUD_CFG)
-        for unit in ("systemd-networkd-wait-online", "console-getty"):
-            self.path(f"/etc/systemd/system/{unit}.service").symlink_to("/dev/null")
-        # As in a cloud image, host keys and the machine ID are made on the first boot.
-        for key in (self.root / "etc/ssh").glob("ssh_host_*"):
-            key.unlink()
-        self.key = self.folder / "id"
-        shutil.copy(admin_key(), self.key)
-        if azure:
-            self.point_at(azure)
+        self.network = Namespace()
+        self.fabric.namespace.ip(
+            f"link add {LINK} type veth peer name eth0 address {MAC} netns {self.network.path}"
+        )
+        self.fabric.serve()
         if azure and agent:
             self.install_agent(agent)
 
-    def _mount(self, kind, target, options):
-        subprocess.run(["mount", "-t", kind, "-o", options, kind, target], check=True)
-        self.mounts.append(target)
-
-    def __enter__(self):
-        return self
-
     def __exit__(self, *_):
-        # pytest shows this only for a test that failed.
-        print(re.sub(r"(?m)^.*(ci-info|: [|+]).*\n", "", self.console())[-3000:])
-        self.cut_power()
-        for target in reversed(self.mounts):
-            subprocess.run(["umount", "--lazy", target], check=True)
-        shutil.rmtree(self.folder)
+        self._kill()
+        unmount(self.root)
+        unmount(self.storage.folder)
+        self.network.close()
+        super().__exit__()
+
+    def _lay_fittings(self):
+        layer, dmi = self.folder / "fittings", container_files.DMI_MODULE
+        files = self.fittings() | container_files.FILES
+        files[dmi] = (self.image / dmi).read_text() + container_files.READ_DMI
+        for name, content in files.items():
+            (layer / name).parent.mkdir(parents=True, exist_ok=True)
+            (layer / name).write_text(content)
+            (layer / name).chmod(0o755 if content.startswith("#!") else 0o644)
+        (layer / "etc/systemd/system").mkdir()
+        for unit in container_files.MASKED_UNITS:
+            (layer / "etc/systemd/system" / unit).symlink_to("/dev/null")
+
+    def _mount_root(self):
+        work = self.storage.folder / "work"
+        for path in (self.disk, work):
+            path.mkdir(exist_ok=True)
+        lower = f"{self.folder / 'fittings'}:{self.image}"
+        layers = f"lowerdir={lower},upperdir={self.disk},workdir={work}"
+        mount("overlay", "overlay", self.root, f"{layers},index=off,metacopy=off")
 
     def path(self, path):
         return self.root / path.lstrip("/")
@@ -86,50 +92,74 @@ class Machine:
     def read(self, path):
         return self.path(path).read_text(errors="replace") if self.path(path).exists() else ""
 
-    def point_at(self, azure):
-        self.write("/etc/bootseal/ca.pem", azure.ca_file.read_text())
-        self.write(
-            "/etc/bootseal/test.toml",
-            f'imds-endpoint = "{azure.imds}"\nca-file = "ca.pem"\npurge-delay = "0s"\n'
-            f'vault-suffix = "{azure.variables["BOOTSEAL_VAULT_SUFFIX"]}"\n',
-        )
+    def link(self, path, target):
+        self.path(path).unlink(missing_ok=True)
+        self.path(path).symlink_to(target)
 
-    def install_agent(self, agent=PROGRAMS / "bootseal-agent"):
-        self.write("/usr/bin/bootseal-agent", Path(agent).read_bytes(), 0o755)
-        unit = "/usr/lib/systemd/system/bootseal-agent.service"
-        self.write(unit, (REPOSITORY / "systemd/bootseal-agent.service").read_text())
-        self.path("/etc/systemd/system/multi-user.target.wants/bootseal-agent.service").symlink_to(
-            unit
-        )
+    def seed(self, user_data, instance="i-1", as_user_data=False):
+        """A container has no drive, so ovf-env.xml starts where cloud-init keeps its copy."""
+        super().seed(user_data, instance, as_user_data)
+        self.write("/var/lib/waagent/ovf-env.xml", self.fabric.instance.ovf_env(), 0o600)
+        self.path("/var/lib/waagent").chmod(0o700)
 
-    def seed(self, user_data, instance="i-1"):
-        """Gives the machine its custom data. As on Azure, that stays on the disk."""
-        metadata = {
-            "instance-id": instance,
-            "local-hostname": "node-1",
-            "public-keys": [admin_key().with_suffix(".pub").read_text()],
-        }
-        self.write("/var/lib/cloud/seed/nocloud/meta-data", json.dumps(metadata))
-        self.write("/var/lib/cloud/seed/nocloud/user-data", user_data, 0o600)
+    def sync(self):
+        """Writes this machine's disk back, and no other."""
+        subprocess.run(["sync", "--file-system", self.disk], check=True)
+
+    def raw_disk_has(self, secret):
+        """Whether any block, used or free, has these bytes, as they are or in base64."""
+        self.sync()
+        return bool(offsets(self.storage.file, secret))
+
+    def export_disk(self, archive, exclude=()):
+        """Packs what was written, but for the agent and the paths that match `exclude`."""
+        assert self.process is None
+        patterns = [
+            "/usr/bin/bootseal-agent",
+            "*/bootseal-agent.service",
+            "*/__pycache__",
+            *exclude,
+        ]
+        options = [f"--exclude=.{pattern}" for pattern in patterns]
+        options += ["--sort=name", "--auto-compress", f"--file={archive}"]
+        subprocess.run([*TAR, "--create", *options, "-C", self.disk, "."], check=True)
+
+    def import_disk(self, archive):
+        """Unpacks another machine's disk over this one's, which keeps its own agent."""
+        assert self.process is None
+        unmount(self.root)
+        subprocess.run([*TAR, "--extract", f"--file={archive}", "-C", self.disk], check=True)
+        self._mount_root()
 
     def start(self):
         assert self.process is None
+        if self.on_disk:
+            self.sync()
+        (self.folder / "dmi/chassis-asset-tag").write_text(ASSET_TAG)
+        (self.folder / "dmi/system-uuid").write_text(self.fabric.instance.uuid)
+        self.network.ip("address flush dev eth0", "link set eth0 up")
         mounts = Path("/proc/mounts").read_text()
         self.cgroup = Path(re.search(r"\S+ (\S+) cgroup2", mounts)[1]) / self.folder.name
         self.cgroup.mkdir()
-        nspawn = [
-            "systemd-nspawn",
-            "--boot",
-            "--quiet",
-            f"--directory={self.root}",
-            "--machine=test",
-        ]
-        nspawn += ["--register=no", "--keep-unit", "--link-journal=no", "--console=read-only"]
-        nspawn += ["--resolv-conf=off", "--timezone=off", "systemd.show_status=false"]
+
+        nspawn = ["systemd-nspawn", "--boot", "--quiet", f"--directory={self.root}"]
+        nspawn += ["--machine=test", "--register=no", "--keep-unit", "--link-journal=no"]
+        nspawn += ["--console=read-only", "--resolv-conf=off", "--timezone=off"]
+        nspawn += [f"--network-namespace-path={self.network.path}", "--capability=CAP_NET_ADMIN"]
+        nspawn += [f"--bind-ro={self.folder / 'dmi'}:{container_files.DMI}"]
+        if self.noexec_var:
+            noexec = 'mount --bind -o noexec "$0" "$0" && exec "$@"'
+            nspawn = ["sh", "-c", noexec, self.root / "var", *nspawn]
+        variables = {
+            "PATH": os.environ["PATH"],
+            "SYSTEMD_NSPAWN_UNIFIED_HIERARCHY": "1",
+            # dhcpcd sets options in /proc/sys/net.
+            "SYSTEMD_NSPAWN_API_VFS_WRITABLE": "network",
+        }
         with open(self.folder / "console", "ab") as console:
             self.process = subprocess.Popen(
-                ["sh", "-c", LAUNCH, "launch", self.cgroup, *nspawn],
-                env={"PATH": os.environ["PATH"], "SYSTEMD_NSPAWN_UNIFIED_HIERARCHY": "1"},
+                ["sh", "-c", LAUNCH, "launch", self.cgroup, *nspawn, "systemd.show_status=false"],
+                env=variables,
                 stdin=subprocess.DEVNULL,
                 stdout=console,
                 stderr=console,
@@ -144,19 +174,38 @@ class Machine:
                 if Path(f"/proc/{child}/root/run/systemd/private").exists():
                     return int(child)
 
-    def _ended(self):
-        code = self.process.wait(60)
+    def _cgroup_is(self, state):
+        return state in (self.cgroup / "cgroup.events").read_text()
+
+    def _ended(self, seconds=60):
+        code = self.process.wait(seconds)
+        wait_for("its processes", lambda: self._cgroup_is("populated 0"))
         for group in sorted((p for p in self.cgroup.rglob("*") if p.is_dir()), reverse=True):
             group.rmdir()
         self.cgroup.rmdir()
-        self.process = None
+        self.process, self.leader = None, None
         return code
 
-    def cut_power(self):
+    def _kill(self):
         if self.process:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self.leader or self.process.pid, signal.SIGKILL)
             self._ended()
+
+    def cut_power(self, keep_names=True):
+        """With `on_disk`, data that was not synced is lost. `keep_names` is the worst case: ext4
+        has just committed its journal, so new files are there, and empty."""
+        if not (self.process and self.on_disk):
+            return self._kill()
+        # Otherwise the machine would see its disk fail, and could act on that.
+        (self.cgroup / "cgroup.freeze").write_text("1")
+        wait_for("the freeze", lambda: self._cgroup_is("frozen 1"))
+        self.storage.cut_power(keep_names)
+        (self.cgroup / "cgroup.kill").write_text("1")
+        self._ended()
+        unmount(self.root)
+        self.storage.restore_power()
+        self._mount_root()
 
     def shut_down(self):
         os.kill(self.leader, signal.SIGRTMIN + 4)
@@ -173,26 +222,11 @@ class Machine:
 
         wait_for(what, met, 90)
 
-    def settle(self):
-        """Waits until cloud-init and the agent's unit have ended, and no reboot is due."""
-
-        def idle():
-            state = self.run(
-                "systemctl is-system-running --wait; pgrep -f cloud-ini[t]", check=False
-            )
-            return state.strip() in ("running", "degraded") and "No jobs" in self.run(
-                "systemctl list-jobs", check=False
-            )
-
-        self.wait_until("the boot to end", idle)
-
-    def boot(self):
-        self.start()
-        self.settle()
-
-    def reboot(self):
-        self.shut_down()
-        self.boot()
+    def wait_for_poweroff(self):
+        """Follows the machine through any reboot, until it turns itself off."""
+        while (code := self._ended(120)) == REBOOTED:
+            self.start()
+        assert code == POWERED_OFF, self.console()
 
     def command(self, script):
         path = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"
@@ -217,33 +251,3 @@ class Machine:
         done = subprocess.run(command, env=path, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
-
-    def ssh(self, script, user="debian", stdin=""):
-        options = ["BatchMode=yes", "StrictHostKeyChecking=accept-new", "IdentitiesOnly=yes"]
-        options += [f"UserKnownHostsFile={self.folder}/known_hosts", "LogLevel=ERROR"]
-        command = ["ssh", "-F", "none", "-i", self.key, *(f"-o{option}" for option in options)]
-        command += [f"{user}@127.0.0.1", script]
-        return subprocess.run(command, input=stdin, capture_output=True, text=True)
-
-    def console(self):
-        console = self.folder / "console"
-        return console.read_text(errors="replace") if console.exists() else ""
-
-    def cloud_init_status(self):
-        return re.search(r"status: (.*)", self.run("cloud-init status", check=False))[1]
-
-    def agent_status(self):
-        return json.loads(self.run("bootseal-agent status --json"))
-
-
-def admin_key():
-    """The SSH key that every test machine gets from its metadata. It guards nothing."""
-    folder = CACHE / "admin-key"
-    if not folder.exists():
-        new = Path(tempfile.mkdtemp(dir=CACHE))
-        subprocess.run(
-            ["ssh-keygen", "-qt", "ed25519", "-N", "", "-C", "admin", "-f", new / "id"], check=True
-        )
-        with contextlib.suppress(OSError):
-            new.rename(folder)
-    return folder / "id"

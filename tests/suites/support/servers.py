@@ -6,6 +6,9 @@ import socket
 import socketserver
 import threading
 
+from support.addresses import GATEWAY
+from support.packets import dns_answer, dns_name
+
 
 @contextlib.contextmanager
 def running(server):
@@ -25,13 +28,9 @@ def dns():
     class Handler(socketserver.BaseRequestHandler):
         def handle(self):
             query, channel = self.request
-            question = query[12 : query.index(b"\0", 12) + 5]
-            self.server.questions.append(question)
-            has_answer = question[-4:-2] == b"\0\1" and not self.server.late
-            flags = b"\x81\x83" if self.server.late else b"\x81\x80"
-            answer = b"\xc0\x0c\0\1\0\1\0\0\0\0\0\4\x7f\0\0\1" * has_answer
-            header = query[:2] + flags + b"\0\1\0" + bytes([has_answer]) + b"\0\0\0\0"
-            channel.sendto(header + question + answer, self.client_address)
+            self.server.questions.append(dns_name(query))
+            answer = dns_answer(query, None if self.server.late else "127.0.0.1")
+            channel.sendto(answer, self.client_address)
 
     server = socketserver.UDPServer(("127.0.0.1", 53), Handler)
     server.questions, server.late = [], False
@@ -55,18 +54,30 @@ def web(content, failures=()):
             with socket.create_connection(("127.0.0.1", int(self.path.rsplit(":", 1)[1]))) as vault:
                 self.send_response(200)
                 self.end_headers()
-                threading.Thread(target=relay, args=(vault, self.connection), daemon=True).start()
-                relay(self.connection, vault)
+                splice(self.connection, vault)
 
         def log_message(self, *_):
             pass
 
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     server.urls, server.url = [], f"http://127.0.0.1:{server.server_port}"
+    # For a machine whose fabric forwards the port.
+    server.guest_url = f"http://{GATEWAY}:{server.server_port}"
     return running(server)
 
 
-def relay(source, sink):
-    with contextlib.suppress(OSError):
-        while data := source.recv(65536):
-            sink.sendall(data)
+def splice(one, other):
+    """Copies both ways, without delay, until both sides have ended."""
+
+    def copy(source, sink):
+        with contextlib.suppress(OSError):
+            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while data := source.recv(65536):
+                sink.sendall(data)
+        with contextlib.suppress(OSError):
+            sink.shutdown(socket.SHUT_WR)
+
+    back = threading.Thread(target=copy, args=(other, one), daemon=True)
+    back.start()
+    copy(one, other)
+    back.join()
