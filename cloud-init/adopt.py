@@ -16,7 +16,7 @@ def list_types() -> Any:
 
 
 def handle_part(cloud: Any, ctype: str, _name: Any, _data: Any, _freq: str) -> None:
-    path = cloud.paths.get_ipath() + "/bootseal/stub"
+    path = "/etc/bootseal/state/%s/stub" % os.path.basename(cloud.paths.get_ipath())
     if ctype != "__begin__" or not os.path.exists(path):
         return
     parts = cloud.datasource.get_userdata().get_payload()

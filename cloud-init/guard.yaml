@@ -6,7 +6,9 @@ bootcmd:
     mkdir -p -m 700 $s
     [ -e $s/accounts ] || cut -d: -f1 /etc/passwd >$s/accounts
     [ -e $s/residue ] || rm -f $s/../sem/consume_data
-    why=$(cat /run/bootseal/cause 2>/dev/null) || why="bootseal-agent is not installed, or did not run"
+    cause=other
+    why=$(cat /run/bootseal/cause 2>/dev/null) || { cause=no-agent why="bootseal-agent is not installed, or did not run"; }
+    echo "@REPORT@ state=failed secrets=pending cause=$cause" >/dev/console
     echo "bootseal: bootstrap failed: $why" | tee /dev/console /dev/stderr | systemd-cat -t bootseal-agent -p err
     exit 1
 cloud_init_modules: [seed_random, bootcmd, growpart, resizefs, set_hostname, ca-certs, users-groups, ssh]

@@ -56,10 +56,10 @@ impl Error {
         self.0.can_heal
     }
 
-    /// Whether it failed in getting a token, before the service was asked.
+    /// Whether it failed at the metadata or login service, before the vault was asked.
     #[cfg(feature = "node")]
     pub(crate) fn is_of_login(&self) -> bool {
-        self.0.fault.source_name.is_some()
+        self.0.fault.source_name.is_some() || self.0.target == Target::Metadata
     }
 
     fn vault_name(&self) -> &str {

@@ -60,6 +60,16 @@ pub struct Removal {
 }
 
 const PROTECTED: &str = "the vault has purge protection";
+const UNCONFIRMED: &str =
+    "the vault did not show the deleted secret, so the purge is not confirmed";
+
+impl Removal {
+    /// Whether trying again could not remove any more.
+    #[cfg(feature = "node")]
+    pub(crate) fn is_final(&self) -> bool {
+        self.not_purged.as_ref().is_none_or(|why| why == PROTECTED)
+    }
+}
 
 impl Vault {
     /// Fetches and opens an envelope. The secret is its head.
@@ -160,6 +170,7 @@ impl Vault {
         match join_all(purges).await.into_iter().find_map(Result::err) {
             Some(error) if error.may_pass() => Err(error),
             Some(error) if error.kind() == Kind::Forbidden => Ok(Some(PROTECTED.into())),
+            Some(error) if error.kind() == Kind::NotFound => Ok(Some(UNCONFIRMED.into())),
             refusal => Ok(refusal.map(|error| error.to_string())),
         }
     }

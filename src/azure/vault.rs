@@ -116,20 +116,15 @@ impl Vault {
         }
     }
 
-    /// Succeeds if there is nothing to purge.
+    /// Succeeds if there is nothing to purge, unless the secret was deleted a moment ago.
     pub async fn purge(&self, name: &str, call: Call, budget: &Budget) -> Result<(), Error> {
         let options =
             sdk::SecretClientPurgeDeletedSecretOptions { method_options: under(call, budget) };
-        match self
-            .client
-            .purge_deleted_secret(name, Some(options))
-            .await
-            .map_err(|e| self.error(e, budget))
-        {
-            Err(error) if !matches!(error.kind(), Kind::NotFound | Kind::NotSupported) => {
-                Err(error)
-            }
-            _ => Ok(()),
+        let response = self.client.purge_deleted_secret(name, Some(options)).await;
+        match response.map_err(|e| self.error(e, budget)) {
+            Err(error) if error.kind() == Kind::NotSupported => Ok(()),
+            Err(error) if error.kind() == Kind::NotFound && call != Call::Purge => Ok(()),
+            outcome => outcome.map(drop),
         }
     }
 

@@ -2,4 +2,6 @@
 
 pub mod envelope;
 pub mod payload;
+#[cfg_attr(not(feature = "node"), allow(dead_code, reason = "a stub prints only its start"))]
+pub mod report;
 pub mod ticket;

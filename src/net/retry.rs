@@ -70,7 +70,9 @@ pub fn patience(side: Side, call: Call, kind: Kind) -> Patience {
 
         NotFound if call == Call::Read && side == Side::Node => seconds(30),
         NotFound if call == Call::Read => seconds(2),
-        NotFound if call == Call::Purge => seconds(10),
+        // A deleted secret takes a moment to show. A machine cannot tell how long ago it deleted
+        // one: the answer may have been lost, or a shutdown have come between.
+        NotFound if call == Call::Purge || purging && side == Side::Node => seconds(10),
         BeingDeleted if purging => Patience::ToDeadline,
         Conflict => seconds(30),
 

@@ -1,4 +1,4 @@
-//! Walks the chain from the ticket to the last chunk, and stops at the broken link.
+//! Walks the chain from the ticket to the deletion of its secrets, and stops at the broken link.
 
 use std::fmt;
 use std::path::Path;
@@ -6,15 +6,17 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::state::Failure;
-use super::{Agent, Error, Fetcher, is_retired, paths, source, system};
+use super::handoff::cloud_init::CloudInit;
+use super::handoff::{Activity, Given};
+use super::sight::{Depth, Sight};
+use super::store::{Removal, Seal};
+use super::{Agent, Cause, Error, Fetcher, Phase, host};
 use crate::azure::budget::Budget;
 use crate::azure::{self, Kind, Network};
 use crate::net::resolver;
-use crate::net::retry::Call;
-use crate::settings::Side;
+use crate::net::retry::{Call, Side};
 use crate::text::{count, printable, words};
-use crate::{Exit, Ticket};
+use crate::{Exit, Failure, Ticket, files};
 
 /// The oldest version that the hand-off is tested on.
 const OLDEST_CLOUD_INIT: (u32, u32) = (22, 4);
@@ -40,6 +42,12 @@ words! {
         Rights = "rights",
         /// Every chunk is there and whole, and the envelope opens.
         Chunks = "chunks",
+        /// cloud-init has applied all of the payload.
+        Payload = "payload",
+        /// The secrets are deleted, or kept on purpose.
+        Secrets = "secrets",
+        /// The stub was not given as Azure user data.
+        CustomData = "custom-data",
     }
 }
 
@@ -86,7 +94,7 @@ fn at<E: Into<Error>>(link: Link) -> impl FnOnce(E) -> Break {
 }
 
 fn broken(link: Link, message: impl Into<String>, hint: &str) -> Break {
-    (link, Failure { message: message.into(), hint: Some(hint.into()), exit: Exit::Setup as u8 })
+    (link, Failure::new(Exit::Setup, message.into(), hint))
 }
 
 impl Diagnosis {
@@ -120,71 +128,100 @@ impl Agent {
     }
 
     async fn walk(&self, given: Option<&Path>, found: &mut Diagnosis) -> Result<(), Break> {
-        let ticket = given.map_or_else(source::current, |path| Ok(Some(super::read_ticket(path)?)));
-        let ticket = ticket.map_err(at(Link::Ticket))?.ok_or_else(|| {
-            let hint = "give the VM a stub as its custom data, or pass --ticket";
-            broken(
-                Link::Ticket,
-                "there is no stub in the user data, and no /etc/bootseal/ticket",
-                hint,
-            )
-        })?;
-        let (_, network) = self.setup(&ticket).map_err(at(Link::Ticket))?;
-        let fetcher = Fetcher::new(&network, &ticket).map_err(at(Link::Ticket))?;
-        found.add(
-            Link::Ticket,
-            Verdict::Ok,
-            format!("{}, in {}", ticket.claim.mode(), ticket.vault),
-        );
-
-        if given.is_some() {
-            found.add(
-                Link::CloudInit,
-                Verdict::Skipped,
-                "it is checked only for the machine's own ticket",
-            );
-        } else {
-            check_cloud_init(found)?;
-        }
-        if given.is_none() && is_retired() {
-            found.add(
-                Link::Chunks,
-                Verdict::Skipped,
-                "the machine has retired, and needs no vault",
-            );
-            return Ok(());
-        }
+        let Some(path) = given else { return self.walk_machine(found).await };
+        let ticket = files::read_ticket(path).map_err(at(Link::Ticket))?;
+        let settings = self.settings(&ticket.node).map_err(at(Link::Ticket))?;
+        let network = self.host.network(&settings).map_err(at(Link::Ticket))?;
+        let fetcher = check_ticket(&network, &ticket, found)?;
+        let why = "it is checked only for the machine's own ticket";
+        found.add(Link::CloudInit, Verdict::Skipped, why);
         check_vault(&network, &fetcher, &ticket, found).await
+    }
+
+    async fn walk_machine(&self, found: &mut Diagnosis) -> Result<(), Break> {
+        let mut sight = self.look(Depth::Whole).map_err(at(Link::Ticket))?;
+        let status = self.describe(&sight);
+        let has_payload = matches!(status.state, Phase::Retired | Phase::Incomplete)
+            || sight.seen.evidence.given == Some(Given::Payload);
+        // The payload may have removed the stub.
+        let ticket = match sight.state.seal.as_ref().and_then(Seal::keyless_ticket) {
+            Some(ticket) if has_payload => Some(ticket),
+            _ => std::mem::replace(&mut sight.ticket, Ok(None)).map_err(at(Link::Ticket))?,
+        };
+        let ticket = ticket.ok_or_else(|| {
+            let message = "there is no stub in the user data, and no /etc/bootseal/ticket";
+            broken(Link::Ticket, message, "give the VM a stub as its custom data, or pass --ticket")
+        })?;
+
+        if has_payload {
+            found.add(Link::Ticket, Verdict::Ok, describe(&ticket));
+            found.add(Link::HandOff, Verdict::Ok, "cloud-init took the payload");
+        } else {
+            let settings = self.settings(&ticket.node).map_err(at(Link::Ticket))?;
+            let network = self.network(&settings, &sight.guest.store).map_err(at(Link::Ticket))?;
+            let fetcher = check_ticket(&network, &ticket, found)?;
+            check_cloud_init(&sight, found)?;
+            check_vault(&network, &fetcher, &ticket, found).await?;
+        }
+        let link_of = |cause| match cause {
+            Cause::UserData => Link::CustomData,
+            _ if status.state == Phase::Retired => Link::Secrets,
+            _ => Link::Payload,
+        };
+        // What the agent failed on before it had the payload was tried afresh above.
+        let problem = status.problems.iter().find(|p| has_payload || p.cause == Cause::UserData);
+        let failure = problem.map(|problem| (link_of(problem.cause), problem.failure.clone()));
+        let failure = match status.state {
+            _ if !has_payload => return failure.map_or(Ok(()), Err),
+            Phase::Applying if failure.as_ref().is_none_or(|f| f.0 != Link::Payload) => {
+                let hint = format!("wait, or see {}", CloudInit::logs(&sight.state));
+                Some((Link::Payload, Failure::new(Exit::TryAgain, self.progress(&sight).0, hint)))
+            }
+            _ => failure,
+        };
+        let secrets = match sight.state.removal {
+            Removal::Due => "the agent is about to delete them".into(),
+            _ => sight.state.secrets.to_string(),
+        };
+        let links = [(Link::Payload, "cloud-init has applied it".into()), (Link::Secrets, secrets)];
+        found.passed(&links, failure)
     }
 }
 
-fn check_cloud_init(found: &mut Diagnosis) -> Result<(), Break> {
-    let version = system::cloud_init_version().map_err(|error| {
+fn describe(ticket: &Ticket) -> String {
+    format!("{}, in {}", ticket.claim.mode(), ticket.vault)
+}
+
+fn check_ticket(
+    network: &Network,
+    ticket: &Ticket,
+    found: &mut Diagnosis,
+) -> Result<Fetcher, Break> {
+    let fetcher = Fetcher::new(network, ticket).map_err(at(Link::Ticket))?;
+    found.add(Link::Ticket, Verdict::Ok, describe(ticket));
+    Ok(fetcher)
+}
+
+fn check_cloud_init(sight: &Sight, found: &mut Diagnosis) -> Result<(), Break> {
+    let printed = host::run("cloud-init", &["--version"]).map_err(|error| {
         broken(Link::CloudInit, error.to_string(), "install cloud-init in the image")
     })?;
+    let version = printed.rsplit(' ').next().unwrap_or_default();
     let mut numbers = version.split(['.', '-']).map(|number| number.parse().unwrap_or(0));
     if (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)) < OLDEST_CLOUD_INIT {
         let message = format!("version {version} is older than 22.4");
         return Err(broken(Link::CloudInit, message, "use an image with a newer cloud-init"));
     }
-    let state = system::cloud_init().map_err(at(Link::CloudInit))?;
-    if state == super::step::CloudInit::Absent && !paths::state("residue").exists() {
+    if sight.seen.activity == Activity::Absent && sight.state.boots.is_empty() {
         return Err(at(Link::CloudInit)(Error::NoCloudInit));
     }
     found.add(Link::CloudInit, Verdict::Ok, format!("version {version}"));
 
-    source::check_adoptable().map_err(at(Link::HandOff))?;
-    let taken = paths::memory("taken").exists() || is_retired();
-    let cause = paths::read_if_there(&paths::memory("cause")).map_err(at(Link::HandOff))?;
-    if let Some(cause) = cause.filter(|_| super::memory::holds_payload() && !taken) {
-        let cause = String::from_utf8_lossy(&cause).into_owned();
-        return Err(broken(Link::HandOff, cause, "mend that, and run `bootseal-agent run`"));
+    sight.guest.check_adoptable().map_err(at(Link::HandOff))?;
+    if let Some(refusal) = sight.seen.evidence.refusal.clone() {
+        return Err(at(Link::HandOff)(Error::of_refusal(refusal)));
     }
-    found.add(
-        Link::HandOff,
-        Verdict::Ok,
-        if taken { "cloud-init took the payload" } else { "ready" },
-    );
+    found.add(Link::HandOff, Verdict::Ok, "ready");
     Ok(())
 }
 
@@ -217,9 +254,8 @@ async fn check_vault(
     ];
     found.passed(&links, failure)?;
 
-    let (payload, head) =
-        fetcher.vault.read(&ticket.claim, &once).await.map_err(at(Link::Chunks))?;
-    let chunks = crate::envelope::Head::parse(&head.value).map_or(0, |head| head.pin().chunks);
+    let (payload, pin) = fetcher.fetch_within(&once).await.map_err(at(Link::Chunks))?;
+    let chunks = pin.chunks;
     let detail =
         format!("{} verified; the payload has {} bytes", count(chunks, "chunk"), payload.len());
     found.add(Link::Chunks, Verdict::Ok, detail);

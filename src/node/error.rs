@@ -1,8 +1,10 @@
 //! Why the agent could not go on.
 
-use crate::azure::{self, ReadError};
+use super::store::{Doubt, Problem};
+use crate::azure::{self, Kind, ReadError};
+use crate::format::report::Cause;
 use crate::text::printable;
-use crate::{Exit, Explain, files, settings, stub};
+use crate::{Exit, Explain, Failure, files, settings, stub};
 
 /// Why the agent could not go on. No variant holds a key, a token or a byte of a payload.
 #[derive(Debug, thiserror::Error)]
@@ -43,6 +45,12 @@ pub enum Error {
     /// cloud-init ran with the payload at hand, and did not take it.
     #[error("cloud-init did not take the payload: {}", printable(.0))]
     NotTaken(String),
+    /// The user data has more than one stub, and a machine applies one payload.
+    #[error("{}; nothing was applied or deleted", printable(.0))]
+    SeveralStubs(String),
+    /// The machine shut down before the vault had answered.
+    #[error("the payload is in place, but the machine shut down before its secrets were purged")]
+    ShutDown,
     /// Restarting cloud-init would apply something else for a second time.
     #[error("the machine has {0} but no stub, and restarting cloud-init would run it twice")]
     WouldRunTwice(&'static str),
@@ -63,15 +71,56 @@ impl From<azure::Error> for Error {
     }
 }
 
+impl Error {
+    pub(super) fn of_refusal(refusal: Doubt) -> Self {
+        match refusal.cause {
+            Cause::SeveralStubs => Self::SeveralStubs(refusal.message),
+            _ => Self::NotTaken(refusal.message),
+        }
+    }
+
+    pub(super) fn problem(&self) -> Problem {
+        let cause = match self {
+            Self::Read(ReadError::Azure(error)) | Self::NotDeleted(error) => cause_of(error),
+            Self::Read(ReadError::Envelope(_)) => Cause::Damaged,
+            Self::Ticket(_) | Self::Stub(_) | Self::AlreadyApplied | Self::Shared => Cause::Ticket,
+            Self::Settings(_) => Cause::Settings,
+            Self::File(_) | Self::Program { .. } | Self::State => Cause::System,
+            Self::NoCloudInit => Cause::NoCloudInit,
+            Self::Unfinished => Cause::Unfinished,
+            Self::NotTaken(_) | Self::WouldRunTwice(_) => Cause::HandOff,
+            Self::SeveralStubs(_) => Cause::SeveralStubs,
+            Self::ShutDown => Cause::Vault,
+        };
+        Problem { cause, failure: Failure::of(self) }
+    }
+}
+
+pub(super) fn cause_of(error: &azure::Error) -> Cause {
+    match error.kind() {
+        Kind::IdentityNotFound | Kind::WrongTenant | Kind::TokenRefused => Cause::Identity,
+        _ if error.is_of_login() => Cause::Metadata,
+        _ if error.is_gone() => Cause::Gone,
+        Kind::Dns => Cause::Dns,
+        Kind::Connection | Kind::Proxy | Kind::Timeout | Kind::Garbled => Cause::Network,
+        Kind::Untrusted | Kind::Clock | Kind::Misdirected => Cause::Untrusted,
+        Kind::NoRole | Kind::NoAccessPolicy | Kind::Forbidden => Cause::Rights,
+        Kind::Firewall | Kind::PrivateOnly => Cause::Firewall,
+        _ => Cause::Vault,
+    }
+}
+
 impl Explain for Error {
     fn exit(&self) -> Exit {
         match self {
             Self::Read(error) => error.exit(),
             Self::NotDeleted(error) => error.exit(),
             Self::Ticket(error) => error.exit(),
-            Self::Stub(_) | Self::State | Self::NotTaken(_) => Exit::BadData,
+            Self::Stub(_) | Self::State | Self::NotTaken(_) | Self::SeveralStubs(_) => {
+                Exit::BadData
+            }
             Self::File(_) | Self::Program { .. } => Exit::System,
-            Self::Unfinished => Exit::TryAgain,
+            Self::Unfinished | Self::ShutDown => Exit::TryAgain,
             Self::Shared => Exit::Usage,
             Self::Settings(_)
             | Self::NoCloudInit
@@ -93,9 +142,13 @@ impl Explain for Error {
                 "enable cloud-init and reboot; `bootseal-agent fetch` works without it"
             }
             Self::Unfinished => {
-                "see `cloud-init status --long`; the next boot fetches the payload again"
+                "see `cloud-init status --long`; the secrets stay, and the next boot goes on"
             }
             Self::NotTaken(_) => "the secrets are kept; `bootseal-agent run` tries again",
+            Self::SeveralStubs(_) => {
+                "seal the payloads as parts of one, and give its stub to `bootseal-agent run --ticket`"
+            }
+            Self::ShutDown => "the next boot tries again; `bootseal revoke` does it from elsewhere",
             Self::WouldRunTwice(_) => "put that data in the payload, and give the machine the stub",
             Self::AlreadyApplied => "cloud-init applies user data once; make a new machine",
             Self::Shared => "leave out --delete; `bootseal revoke` ends a shared stub",

@@ -6,6 +6,7 @@ use crate::azure::budget::Budget;
 use crate::azure::caller::Account;
 use crate::azure::vault::Vault;
 use crate::azure::{self, Network, ReadError, Removal};
+use crate::envelope::{Head, Pin};
 use crate::settings::Side;
 use crate::{Payload, Ticket};
 
@@ -45,15 +46,15 @@ impl Fetcher {
 
     /// Fetches, verifies and decrypts the payload. It never changes the vault.
     pub async fn fetch(&self, deadline: Duration) -> Result<Payload, ReadError> {
-        self.fetch_within(&Budget::new(Side::Node, deadline)).await
+        Ok(self.fetch_within(&Budget::new(Side::Node, deadline)).await?.0)
     }
 
-    pub(super) async fn fetch_within(&self, budget: &Budget) -> Result<Payload, ReadError> {
+    pub(super) async fn fetch_within(&self, budget: &Budget) -> Result<(Payload, Pin), ReadError> {
         let (began, Ticket { vault, claim, .. }) = (tokio::time::Instant::now(), &self.ticket);
-        let (payload, _) = self.vault.read(claim, budget).await?;
+        let (payload, head) = self.vault.read(claim, budget).await?;
         let milliseconds = began.elapsed().as_millis() as u64;
         tracing::info!(%vault, bytes = payload.len(), milliseconds, "fetched and verified the payload");
-        Ok(payload)
+        Ok((payload, Head::parse(&head.value)?.pin()))
     }
 
     /// Deletes and purges a one-machine seal. A shared one is left alone.
@@ -74,6 +75,7 @@ impl Fetcher {
                 secrets = removal.deleted,
                 "deleted the secrets, but did not purge them: {why}"
             ),
+            None if names.is_empty() => {}
             None => tracing::info!(secrets = removal.deleted, "deleted and purged the secrets"),
         }
         Ok(removal)

@@ -1,44 +1,53 @@
 //! The agent's work. `docs/architecture.md` follows a payload through it.
+//!
+//! Each command looks at the machine (`sight`), asks the `plan` what to do, and has the `executor`
+//! do it, until nothing is left. The `store` keeps the state, and `handoff` speaks to cloud-init.
 
-mod boot;
+mod disk;
 mod doctor;
 mod error;
+mod executor;
 mod fetch;
-mod memory;
-mod paths;
-mod retire;
-mod run;
-mod semaphores;
-mod source;
-mod state;
+mod handoff;
+pub(crate) mod host;
+mod plan;
+mod removal;
+mod sight;
 mod status;
-mod step;
-mod system;
+mod store;
+#[cfg(all(test, feature = "emulator", feature = "publish"))]
+mod tests;
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use crate::files::read_ticket;
 pub use doctor::{Check, Diagnosis, Link, Verdict};
 pub use error::Error;
 pub use fetch::Fetcher;
-pub use state::{Event, Failure, Secrets};
-pub use status::{Phase, Status};
+pub use status::Status;
+pub use store::{Event, Problem, Secrets};
 
+use self::disk::Root;
+use self::host::{Host, System};
+pub use crate::Failure;
 use crate::azure::Network;
 use crate::azure::budget::Budget;
 use crate::envelope::Mode;
+pub use crate::files::read_ticket;
+pub use crate::format::report::{Cause, Phase};
 use crate::settings::{self, Settings, Side};
+use crate::ticket::NodeOptions;
 use crate::{Payload, Ticket, files};
 
 const BOOT_DEADLINE: Duration = Duration::from_secs(180);
-const RUN_DEADLINE: Duration = Duration::from_secs(3600);
 
 /// The agent on this machine.
+#[derive(Clone)]
 pub struct Agent {
     /// Flags and variables. An error waits until there is somewhere to record it.
     overrides: Result<Settings, settings::Error>,
+    root: Root,
+    host: Arc<dyn Host>,
 }
 
 impl Agent {
@@ -48,7 +57,7 @@ impl Agent {
         // A deadline that is given for one command applies to it, whichever it is.
         let overrides =
             overrides.map(|s| Settings { boot_deadline: s.boot_deadline.or(s.deadline), ..s });
-        Self { overrides }
+        Self { overrides, root: Root("/".into()), host: Arc::new(System) }
     }
 
     /// Fetches a payload and gives it to `deliver`. Only if that succeeds, and `delete` is set,
@@ -62,9 +71,9 @@ impl Agent {
         if delete && ticket.claim.mode() == Mode::Shared {
             return Err(Error::Shared);
         }
-        let (settings, network) = self.setup(ticket)?;
+        let settings = self.settings(&ticket.node)?;
         let deadline = settings.deadline.unwrap_or(BOOT_DEADLINE);
-        let fetcher = Fetcher::new(&network, ticket)?;
+        let fetcher = Fetcher::new(&self.host.network(&settings)?, ticket)?;
         deliver(&fetcher.fetch(deadline).await?)?;
         if delete {
             fetcher.delete(deadline).await.map_err(Error::NotDeleted)?;
@@ -72,47 +81,29 @@ impl Agent {
         Ok(())
     }
 
-    fn setup(&self, ticket: &Ticket) -> Result<(Settings, Network), Error> {
+    fn settings(&self, node: &NodeOptions) -> Result<Settings, Error> {
         let sealed = Settings {
-            proxy: ticket.node.proxy.clone(),
-            boot_deadline: ticket.node.boot_deadline,
-            deadline: ticket.node.deadline,
+            proxy: node.proxy.clone(),
+            boot_deadline: node.boot_deadline,
+            deadline: node.deadline,
             ..Settings::default()
         };
-        let files = Settings::from_folder(Side::Node, Path::new(paths::CONFIG))?;
-        let settings = self.overrides.clone()?.or(sealed).or(files);
-        let network = Network::new(Side::Node, &settings)?;
-        Ok((settings, network))
+        let files = Settings::from_folder(Side::Node, &self.root.at(store::CONFIG))?;
+        Ok(self.overrides.clone()?.or(sealed).or(files))
     }
-}
 
-/// A budget whose waits show in `status`.
-fn watched(deadline: Duration) -> Budget {
-    Budget::new(Side::Node, deadline).telling(Arc::new(|error| {
-        let failure = serde_json::json!(Failure::of(error)).to_string();
-        if let Err(error) = files::write(&paths::memory("waiting"), failure) {
-            tracing::debug!("{error}");
-        }
-    }))
-}
+    /// The way to the vault for a machine that has state.
+    ///
+    /// It also trusts the roots that the system had before the payload, which may replace them.
+    fn network(&self, settings: &Settings, store: &store::Store) -> Result<Network, Error> {
+        Ok(self.host.network(settings)?.trusting(store.roots()?.as_ref()))
+    }
 
-fn is_retired() -> bool {
-    paths::state("retired").exists()
-}
-
-/// Leaves the cause for the guard and for `status`, as far as the machine lets it.
-async fn record_failure(error: &Error) {
-    let recorded = async {
-        let lock = state::Lock::take().await?;
-        if !is_retired() {
-            files::write(&paths::memory("cause"), error.to_string())?;
-        }
-        paths::remove_if_there(&paths::memory("waiting"))?;
-        lock.record(&format!("failed: {error}"), |state| {
-            state.last_error = Some(Failure::of(error))
-        })
-    };
-    if let Err(second) = recorded.await {
-        tracing::debug!("cannot record the failure: {second}");
+    /// A budget whose waits show in `status` and on the console.
+    fn watched(&self, deadline: Duration) -> Budget {
+        let agent = self.clone();
+        Budget::new(Side::Node, deadline).telling(Arc::new(move |error| {
+            agent.show(&Problem { cause: error::cause_of(error), failure: Failure::of(error) })
+        }))
     }
 }

@@ -29,7 +29,7 @@ fn every_known_vault_answer_has_its_verdict() {
         (404, "SecretNotFound", "", "", Probe, Fail, Fail),
         (404, "SecretNotFound", "", "", Delete, Fail, Fail),
         (404, "SecretNotFound", "", "", Purge, seconds(10), seconds(10)),
-        (404, "SecretNotFound", "", "", PurgeIfThere, Fail, Fail),
+        (404, "SecretNotFound", "", "", PurgeIfThere, seconds(10), Fail),
         (403, "Forbidden", "SecretDisabled", "", Read, Fail, Fail),
         (403, "Forbidden", "ForbiddenByRbac", "", Read, Wait, Wait),
         (403, "Forbidden", "ForbiddenByRbac", "", Write, Wait, Wait),

@@ -34,6 +34,8 @@ pub enum Action {
         #[arg(long, value_name = "FILE")]
         ticket: Option<PathBuf>,
     },
+    /// Stay in the background for a shutdown, a stall or a deletion to retry; `boot` starts this
+    Watch,
     /// Fetch and verify a payload to a file, without cloud-init
     Fetch {
         /// A ticket or a whole stub; - is standard input

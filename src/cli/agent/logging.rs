@@ -1,16 +1,16 @@
 //! Where the agent's log goes: the journal, standard error and the serial console.
 
-use std::fs::{File, OpenOptions};
+use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 
-use nix::fcntl::OFlag;
 use tracing::Level;
 use tracing_subscriber::prelude::*;
 
 use super::args::Action;
 use crate::cli::log::{Lines, ours};
+use crate::node::host::{Host, System};
 
 pub fn start(action: &Action, verbose: bool) {
     let changes_things = !matches!(action, Action::Status { .. } | Action::Doctor { .. });
@@ -18,8 +18,8 @@ pub fn start(action: &Action, verbose: bool) {
     let journal = journal.map(|layer| layer.with_field_prefix(Some("BOOTSEAL".into())));
 
     let in_unit = stderr_is_journal();
-    let unwatched =
-        in_unit && matches!(action, Action::Run { .. }) || matches!(action, Action::Boot);
+    let unwatched = in_unit && matches!(action, Action::Run { .. } | Action::Watch)
+        || matches!(action, Action::Boot);
     let to_stderr = journal.is_none() || !in_unit;
     // A log that cannot be written must not stop the work, so these errors are dropped.
     let lines = Lines(move |level, text: &str| {
@@ -27,17 +27,10 @@ pub fn start(action: &Action, verbose: bool) {
             let _ = io::stderr().write_all(text.as_bytes());
         }
         if unwatched && level <= Level::WARN {
-            let _ = console()
-                .and_then(|mut console| console.write_all(format!("bootseal: {text}").as_bytes()));
+            let _ = System.console(&format!("bootseal: {}", text.trim_end()));
         }
     });
     tracing_subscriber::registry().with(ours(verbose)).with(journal).with(lines).init();
-}
-
-/// A stuck serial line must not stop the boot.
-fn console() -> io::Result<File> {
-    let flags = OFlag::O_NOCTTY | OFlag::O_NONBLOCK;
-    OpenOptions::new().append(true).custom_flags(flags.bits()).open("/dev/console")
 }
 
 /// The variable is inherited, so it counts only if it describes this very stream.

@@ -8,9 +8,10 @@ use std::process::ExitCode;
 
 use crate::Exit;
 use crate::files::Pending;
-use crate::node::{Agent, Status, read_ticket};
+use crate::node::{Agent, read_ticket};
 use crate::settings::Side;
 use clap::{ArgMatches, CommandFactory, FromArgMatches};
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::Failure;
 use crate::cli::{self, Outcome};
@@ -37,7 +38,14 @@ async fn act(action: Action, matches: &ArgMatches) -> Outcome {
         return Err(Failure::new(Exit::Setup, "this command needs root", "run it with sudo"));
     }
     match action {
-        Action::Boot => agent.boot().await?,
+        Action::Boot => {
+            agent.boot(&crate::files::read_up_to(Path::new("-"), crate::ticket::MAX_FILE)?).await?
+        }
+        Action::Watch => {
+            let mut terminate = signal(SignalKind::terminate())
+                .map_err(|error| Failure::new(Exit::System, error, "check `ulimit -n`"))?;
+            agent.watch(terminate.recv()).await?
+        }
         Action::Run { ticket } => {
             agent.run(ticket.as_deref().map(read_ticket).transpose()?).await?
         }
@@ -59,7 +67,7 @@ async fn act(action: Action, matches: &ArgMatches) -> Outcome {
                 .await?;
         }
         Action::Status { json } => {
-            let status = Status::read()?;
+            let status = agent.status()?;
             cli::report(json, &status, &status)?;
         }
         Action::Doctor { ticket, json } => {

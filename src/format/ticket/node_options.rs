@@ -129,6 +129,14 @@ impl Roots {
         Self::checked(found.map_err(|_| Invalid::new("its PEM is damaged"))?)
     }
 
+    /// Those of `certificates` that can serve as roots, if any can.
+    #[cfg(feature = "node")]
+    pub(crate) fn usable(certificates: &[CertificateDer<'static>]) -> Option<Self> {
+        let is_usable =
+            |der: &&CertificateDer| rustls::RootCertStore::empty().add((*der).clone()).is_ok();
+        Self::checked(certificates.iter().filter(is_usable).cloned().collect()).ok()
+    }
+
     fn checked(certificates: Vec<CertificateDer<'static>>) -> Result<Self, Invalid> {
         match rustls::RootCertStore::empty().add_parsable_certificates(certificates.clone()) {
             (1.., 0) => Ok(Self(certificates)),

@@ -2,6 +2,7 @@
 
 use zeroize::Zeroizing;
 
+use crate::format::report;
 use crate::format::ticket::Ticket;
 
 /// The file name of the part that holds the ticket.
@@ -16,13 +17,16 @@ pub fn write(ticket: &Ticket) -> Zeroizing<String> {
         include_str!("../../../cloud-init/boothook.sh").replace("@TICKET@", &ticket.expose()),
     );
     let boothook = Zeroizing::new(format!("#cloud-boothook\n{}", *boothook));
+    let report =
+        report::start(Some(&ticket.claim.name), ticket.claim.pin.map(|pin| pin.generation));
+    let guard = include_str!("../../../cloud-init/guard.yaml").replace("@REPORT@", &report);
     let download = ticket.node.agent.as_ref().map(|_| {
         ("part-handler", "bootseal-download", include_str!("../../../cloud-init/download.py"))
     });
     let parts = download.into_iter().chain([
-        ("cloud-boothook", BOOTHOOK, boothook.as_str()),
         ("part-handler", "bootseal-glue", include_str!("../../../cloud-init/glue.py")),
-        ("cloud-config", "bootseal-guard", include_str!("../../../cloud-init/guard.yaml")),
+        ("cloud-boothook", BOOTHOOK, boothook.as_str()),
+        ("cloud-config", "bootseal-guard", guard.as_str()),
     ]);
 
     let mut stub = Zeroizing::new(String::from(PREAMBLE));

@@ -1,0 +1,71 @@
+"""What the hand-off can tell from the user data, before any module runs."""
+
+import base64
+import email
+import gzip
+import re
+from typing import Any, Dict, List, Optional, Set
+
+from . import evidence, modules
+from .residue import body_of
+
+TICKET = re.compile(rb"(?m)^\s*(bootseal-ticket:\S+)")
+
+
+def tickets(parts: List[Any]) -> Set[bytes]:
+    hooks = [part for part in parts if part.get_filename() == "bootseal-boothook"]
+    return {ticket for hook in hooks for ticket in TICKET.findall(body_of(hook))}
+
+
+def is_exposed(datasource: Any, parts: List[Any]) -> bool:
+    """Whether the stub is in Azure's user data, which any process can ask the metadata service for."""
+    compute = (datasource.metadata.get("imds") or {}).get("compute") or {}
+    try:
+        public = base64.b64decode(compute.get("userData") or "")
+        if public and public == datasource.get_userdata_raw():
+            return True
+        public = gzip.decompress(public) if public.startswith(b"\x1f\x8b") else public
+    except Exception:
+        # Beside custom data, user data can be anything.
+        return False
+    bodies = [public, *map(body_of, email.message_from_bytes(public).walk())]
+    return any(ticket in body for ticket in tickets(parts) for body in bodies)
+
+
+def check_handled(parts: List[Any], handled: Set[str]) -> None:
+    """cloud-init passes over some parts without a warning."""
+    parts = [part for part in parts if body_of(part).strip()]
+    if not parts:
+        evidence.doubt("part-skipped", "cloud-init found no part in the payload")
+    for number, part in enumerate(parts, 1):
+        if part.get_content_type() != "text/part-handler" and part.get_filename() not in handled:
+            message = "cloud-init did not handle part %d of the payload" % number
+            evidence.doubt("part-skipped", message)
+
+
+def file_modules(instance: str, config: Dict[str, Any]) -> List[str]:
+    """The modules that are still to write the payload's files. An image's lists may lack them."""
+    entries = config.get("write_files")
+    if not isinstance(entries, list):
+        return []
+    from cloudinit import util
+    from cloudinit.config import cc_write_files
+
+    names = set()
+    for number, entry in enumerate(entries, 1):
+        if not isinstance(entry, dict):
+            continue
+        names.add("write_files" + "_deferred" * util.get_cfg_option_bool(entry, "defer"))
+        needs_source = "source" in entry and "content" not in entry
+        if needs_source and not hasattr(cc_write_files, "read_url_or_decode"):
+            message = "this cloud-init ignores the source of write_files entry %d" % number
+            evidence.doubt("file-skipped", message)
+    return sorted(name for name in names if not modules.has_run(instance, name))
+
+
+def output_file(config: Dict[str, Any]) -> Optional[str]:
+    """Where the scripts' output goes, if not to the journal alone."""
+    from cloudinit import util
+
+    path = re.search(r"(?:>|\btee\s(?:.*\s)?)\s*(/\S+)", util.get_output_cfg(config, "final")[0] or "")
+    return path.group(1) if path else None

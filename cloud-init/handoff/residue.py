@@ -1,0 +1,92 @@
+"""The residue: the part of a payload that cloud-init reads again on later boots."""
+
+import base64
+import os
+import sys
+from email.mime.base import MIMEBase
+from email.mime.multipart import MIMEMultipart
+from typing import Any, Dict, List, Set
+
+from . import files
+
+# An allow-list, since a deny-list would leak every key that it does not know. chef, zypper and
+# reporting are read again too, but hold credentials. `seal` names these keys from the same file.
+KEYS = files.read(os.path.dirname(__file__) + "/residue-keys.txt").decode().split()
+
+
+def write(
+    state: str, instance: str, parts: List[Any], config: Dict[str, Any], always: Set[str]
+) -> None:
+    keys = keys_of(always).union(KEYS)
+    kept = dump({key: value for key, value in config.items() if key in keys})
+    residue = MIMEMultipart(boundary="bootseal-residue")
+    for part in lasting_parts(instance, parts, always):
+        residue.attach(new_part(part.get_content_type(), part.get_filename(), body_of(part)))
+    residue.attach(new_part("text/cloud-config", "bootseal-residue", kept.encode()))
+    files.replace(state + "residue.yaml", kept)
+    files.replace(state + "residue", str(residue))
+
+
+def keys_of(modules: Set[str]) -> Set[str]:
+    if not modules:
+        return set()
+    from cloudinit.config.schema import get_schema
+
+    definitions = get_schema()["$defs"]
+    keys = {"runcmd"} if "scripts_user" in modules else set()
+    for module in modules:
+        keys.update(definitions.get("cc_" + module, {}).get("properties", [module]))
+    return keys
+
+
+def lasting_parts(instance: str, parts: List[Any], always: Set[str]) -> List[Any]:
+    """The parts that cloud-init runs on every boot."""
+    types = {"text/cloud-boothook", "text/part-handler"}
+    for name, handler in list(sys.modules.items()):
+        if name.startswith("part-handler-") and getattr(handler, "frequency", "") == "always":
+            types.update(handler.list_types())
+    folders = ["boothooks"]
+    if "scripts_user" in always:
+        types.add("text/x-shellscript")
+        folders.append("scripts")
+
+    def lasts(part: Any) -> bool:
+        if part.get_content_type() != "text/jinja2":
+            return part.get_content_type() in types
+        # What a template renders to shows only in where cloud-init has put it.
+        return any(os.path.exists(instance + folder + "/" + saved_as(part)) for folder in folders)
+
+    return [part for part in parts if lasts(part)]
+
+
+def saved_as(part: Any) -> str:
+    from cloudinit import util
+
+    return str(util.clean_filename(part.get_filename()))
+
+
+def body_of(part: Any) -> bytes:
+    return bytes(part.get_payload(decode=True) or b"")
+
+
+def new_part(kind: str, filename: str, body: bytes) -> Any:
+    """In base64, since cloud-init garbles other MIME parts that are not ASCII."""
+    part = MIMEBase(*kind.split("/", 1))
+    part.set_payload(base64.encodebytes(body).decode())
+    part["Content-Transfer-Encoding"] = "base64"
+    part.add_header("Content-Disposition", "attachment", filename=filename)
+    return part
+
+
+def load(path: str) -> Dict[str, Any]:
+    import yaml
+
+    config = yaml.load(files.read(path), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    return config if isinstance(config, dict) else {}
+
+
+def dump(config: Dict[str, Any]) -> str:
+    import yaml
+
+    dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+    return "#cloud-config\n" + str(yaml.dump(config, Dumper=dumper, default_flow_style=False))

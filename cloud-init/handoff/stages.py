@@ -1,0 +1,141 @@
+"""Attends each of cloud-init's stages: censors its log, and notes what its modules do.
+
+Later stages may be processes of their own, in which no part handler runs. But each sets its
+logging up from a list of configurations, and Python evaluates a handler's arguments. So the first
+configuration calls `attend` and then fails, and cloud-init goes on to its own.
+"""
+
+import json
+import logging
+import os
+import re
+from typing import Any, Dict, List
+
+from . import evidence, files, links, logs, modules
+
+ENTRY = files.RUN + "logging.ini"
+ENTRY_TEXT = """\
+[formatters]
+keys=
+[handlers]
+keys=bootseal
+[handler_bootseal]
+class=FileHandler
+args=(exec(open("%sload.py").read() + "attend()", {}) or "%sno/such/log",)
+"""
+RUNTIME_CONFIG = "/run/cloud-init/cloud.cfg"
+
+
+class BootstrapFailed(Exception):
+    """Ends a boot without the payload in error, with the cause in `cloud-init status --long`."""
+
+
+# Whether cloud-init is walking the payload's parts, when any warning is about one of them.
+walking = False
+wrapped = False
+# What the latest walk gave cloud-init, as of the start of the present stage.
+latest: Dict[str, Any] = {}
+
+
+def enter_later_stages(system: Dict[str, Any]) -> None:
+    if ENTRY in (system.get("log_cfgs") or []):
+        return
+    files.write(ENTRY, ENTRY_TEXT % (files.STATE, files.RUN))
+    # As files, since each stage parses the runtime configuration several times, and slowly.
+    paths = [ENTRY]
+    for number, text in enumerate(logging_setups(system)):
+        paths.append(text if os.path.isfile(text[:4000]) else "%s.%d" % (ENTRY, number))
+        if paths[-1] != text:
+            files.write(paths[-1], text)
+    with open(RUNTIME_CONFIG, "a") as runtime:
+        runtime.write("\nlogcfg: ''\nlog_cfgs: %s\n" % json.dumps(paths))
+
+
+def enter_despite(config: Dict[str, Any]) -> None:
+    """Mends user data whose own logging settings would replace the system's."""
+    if logging_setups(config):
+        config["log_cfgs"] = [ENTRY, *logging_setups(config)]
+        config.pop("logcfg", None)
+
+
+def logging_setups(config: Dict[str, Any]) -> List[str]:
+    if config.get("logcfg") and isinstance(config["logcfg"], str):
+        return [config["logcfg"]]
+    setups = config.get("log_cfgs") or []
+    return ["\n".join(map(str, s)) if isinstance(s, list) else str(s) for s in setups]
+
+
+def attend() -> None:
+    """Does nothing the second time in a process."""
+    global wrapped
+    from cloudinit.cloud import Cloud
+    from cloudinit.config.modules import Modules
+
+    if not wrapped:
+        Cloud.run, Modules.run_section = witnessed(Cloud.run), concluded(Modules.run_section)
+        wrapped = True
+    is_censored = isinstance(logging.getLogRecordFactory(), logs.Censor)
+    if os.path.exists(files.RUN + "payload") and not is_censored:
+        logging.setLogRecordFactory(logs.Censor(warned))
+
+
+def warned(record: logging.LogRecord) -> None:
+    where = logs.place(record.pathname, record.lineno)
+    if walking or record.name == "cloudinit.handlers":
+        if "empty cloud config" not in repr(record.args):
+            evidence.doubt("part-skipped", "cloud-init warned of a part of the payload, at " + where)
+    elif record.filename == "cc_write_files.py":
+        evidence.doubt("file-skipped", "cloud-init warned of a write_files entry, at " + where)
+
+
+def witnessed(run: Any) -> Any:
+    """Wraps the call that runs a module unless its semaphore exists."""
+
+    def wrapper(cloud: Any, name: str, functor: Any, *args: Any, **kwargs: Any) -> Any:
+        module = modules.name_of(name[len("config-") :]) if name.startswith("config-") else ""
+        if module in latest.get("stand_ins", []):
+            name = "config-held_" + module
+        if not module or latest.get("given") != "payload":
+            return run(cloud, name, functor, *args, **kwargs)
+
+        def handle(*args: Any, **kwargs: Any) -> Any:
+            if module == "scripts_user":
+                links.mirror(cloud.paths.get_ipath() + "/")
+            evidence.note("started", module=module)
+            result = functor(*args, **kwargs)
+            evidence.note("ended", module=module)
+            return result
+
+        try:
+            return run(cloud, name, handle, *args, **kwargs)
+        except Exception as error:
+            why = failure(error)
+            evidence.note("failed", module=module, why=why)
+            # cloud-init stores the exception's arguments in status.json, for all to read.
+            if not str(error).startswith("Runparts: "):
+                error.args = (why + "; bootseal withheld the rest, which may quote the payload",)
+            raise
+
+    return wrapper
+
+
+def failure(error: Exception) -> str:
+    scripts = re.match(r"Runparts: \d+ failures \((.*)\) in", str(error))
+    return "the script %s failed" % scripts.group(1) if scripts else evidence.describe(error)
+
+
+def concluded(run_section: Any) -> Any:
+    """Wraps the call that runs a stage's modules. A shutdown that cuts it short raises."""
+
+    def wrapper(self: Any, section: str) -> Any:
+        global latest
+        latest = (evidence.noted("pass") or [{}])[-1]
+        ran, failures = run_section(self, section)
+        if latest.get("given") == "payload":
+            evidence.note("stage", stage=section.split("_")[1])
+        # In the last stage, since mounts and other units may require the first.
+        elif latest.get("given") == "nothing" and section == "cloud_final_modules":
+            failures.append(("bootseal", BootstrapFailed(latest["message"])))
+        return ran, failures
+
+    return wrapper

@@ -1,0 +1,301 @@
+//! The hand-off to cloud-init. Its other half, `cloud-init/handoff/`, runs inside cloud-init.
+//!
+//! The agent leaves an *order* that says what cloud-init is to get. The Python half carries it out,
+//! and notes what cloud-init does.
+
+pub(in crate::node) mod evidence;
+mod released;
+mod scripts;
+mod semaphores;
+mod ticket;
+
+use std::collections::BTreeSet;
+use std::fs::OpenOptions;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use self::evidence::Note;
+use super::{Activity, Evidence, Given};
+use crate::envelope::{Generation, Name};
+use crate::files::{self, failed};
+use crate::node::Error;
+use crate::node::disk::{self, Root};
+use crate::node::host::Host;
+use crate::node::store::{self, State, Store, Task};
+use crate::{Payload, Ticket};
+
+const CLOUD: &str = "/var/lib/cloud";
+const MERGED: &str = "cloud-config.txt";
+const RESIDUE: [&str; 2] = ["residue.yaml", "residue"];
+pub const RESTART: &str = "bootseal-cloud-init.service";
+/// By their exact names: a payload's own units may start with `cloud-` too.
+const STAGE_UNITS: [&str; 5] = [
+    "cloud-init-local.service",
+    "cloud-init.service",
+    "cloud-init-network.service",
+    "cloud-config.service",
+    "cloud-final.service",
+];
+
+const LOADER: &str = include_str!("../../../../cloud-init/load.py");
+macro_rules! package {
+    ($($name:literal),+) => {
+        [$(($name, include_str!(concat!("../../../../cloud-init/handoff/", $name)))),+]
+    };
+}
+const PACKAGE: [(&str, &str); 12] = package![
+    "__init__.py",
+    "checks.py",
+    "evidence.py",
+    "files.py",
+    "hold.py",
+    "links.py",
+    "logs.py",
+    "modules.py",
+    "residue-keys.txt",
+    "residue.py",
+    "stages.py",
+    "walk.py"
+];
+
+#[derive(Serialize, Deserialize)]
+pub struct Order {
+    pub give: Given,
+    /// For the mark.
+    pub boot: String,
+    /// A given ticket stands for all the stubs in the user data.
+    replaced: bool,
+    /// The names of the scripts that are to stay files.
+    on_disk: Vec<String>,
+}
+
+/// cloud-init on one instance.
+#[derive(Clone)]
+pub struct CloudInit {
+    root: Root,
+    pub store: Store,
+}
+
+impl CloudInit {
+    pub fn find(root: &Root) -> Result<Self, Error> {
+        // cloud-init names the instance's folder in the same way.
+        let id = disk::text(&root.at("/run/cloud-init/.instance-id"))?.replace('/', "_");
+        let store = Store::open(root, Some(id).filter(|id| !id.is_empty()))?;
+        Ok(Self { root: root.clone(), store })
+    }
+
+    fn instance(&self, name: &str) -> PathBuf {
+        self.root.at(CLOUD).join("instance").join(name)
+    }
+
+    /// The units whose jobs show that cloud-init is at work. Each has one from the start of the
+    /// boot until its stage ends.
+    pub fn units() -> impl Iterator<Item = &'static str> {
+        STAGE_UNITS.into_iter().chain([RESTART])
+    }
+
+    pub fn activity(&self, jobs: &[String]) -> Activity {
+        if Self::units().any(|unit| jobs.iter().any(|job| job == unit)) {
+            Activity::Busy
+        } else if self.root.at("/run/cloud-init/.instance-id").exists()
+            && self.instance("").exists()
+        {
+            Activity::Idle
+        } else {
+            Activity::Absent
+        }
+    }
+
+    pub fn evidence(&self) -> Result<Evidence, Error> {
+        let mut seen = evidence::parse(&disk::text(&self.root.memory("evidence"))?);
+        let was_read = |task: &&Task| matches!(task, Task::Script(name) if self.was_read(name));
+        seen.met.extend(seen.expected.iter().filter(was_read).cloned());
+        Ok(seen)
+    }
+
+    pub fn order(&self) -> Result<Option<Given>, Error> {
+        Ok(disk::json::<Order>(&self.root.memory("order.json"))?.map(|order| order.give))
+    }
+
+    /// A power cut can leave it empty.
+    pub fn has_residue(&self) -> bool {
+        self.store.path("residue").metadata().is_ok_and(|residue| residue.len() > 0)
+    }
+
+    fn copies(&self) -> [PathBuf; 3] {
+        let combined = self.root.at("/run/cloud-init/combined-cloud-config.json");
+        [self.root.memory(MERGED), combined, self.root.memory("payload")]
+    }
+
+    pub fn holds_payload(&self) -> bool {
+        self.root.memory("payload").exists()
+    }
+
+    /// The folder of an earlier instance on this disk that retired from the same seal.
+    ///
+    /// A disk that is restored from a backup, or moved to another VM, is a new instance to
+    /// cloud-init, with the old custom data.
+    pub fn predecessor(&self, name: &Name) -> Result<Option<PathBuf>, Error> {
+        self.store
+            .predecessor(name)?
+            .map_or_else(|| self.released_predecessor(name), |p| Ok(Some(p)))
+    }
+
+    pub fn take_residue_from(&self, folder: &Path) -> Result<(), Error> {
+        self.store.make_folder()?;
+        for name in RESIDUE {
+            if let Some(content) = disk::read(&folder.join(name))? {
+                files::write(&self.store.path(name), content)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Puts the Python half in place, and its loader where the stub's glue looks for it.
+    pub fn install(&self) -> Result<(), Error> {
+        self.store.make_folder()?;
+        let package = self.root.at(store::FOLDER).join("bootseal_handoff");
+        disk::make_folder(&package)?;
+        PACKAGE.iter().try_for_each(|(name, source)| disk::refresh(&package.join(name), source))?;
+        disk::refresh(&self.root.at(store::FOLDER).join("load.py"), LOADER)?;
+        disk::make_folder(&self.instance("bootseal"))?;
+        Ok(disk::refresh(&self.instance("bootseal/handoff.py"), LOADER)?)
+    }
+
+    fn order_for(&self, give: Given, state: &State, boot: &str) -> String {
+        let on_disk = state.scripts_on_disk.iter().filter_map(|path| path.rsplit('/').next());
+        let on_disk = on_disk.map(Into::into).collect();
+        let replaced = self.replacement().exists();
+        serde_json::json!(Order { give, boot: boot.into(), replaced, on_disk }).to_string()
+    }
+
+    /// Leaves the payload for cloud-init's next pass. The order goes last, so it is all or nothing.
+    pub fn offer(&self, host: &dyn Host, state: &State, offer: Offer) -> Result<(), Error> {
+        self.install()?;
+        self.adopt(offer.ticket, offer.is_replacement)?;
+        if self.remembered()?.is_empty() {
+            self.strike_all()?;
+        }
+        self.mount_scripts(host)?;
+        let note = Note::Fetched { generation: offer.generation };
+        evidence::append(&self.root.memory("evidence"), note, host.uptime())?;
+        disk::remove(&self.root.memory("cause"))?;
+        files::write(&self.root.memory("payload"), offer.payload.expose())?;
+        let order = self.order_for(Given::Payload, state, offer.boot);
+        Ok(files::write(&self.root.memory("order.json"), order)?)
+    }
+
+    /// Takes back a payload that cloud-init did not take.
+    pub fn withdraw(&self, host: &dyn Host, state: &State) -> Result<(), Error> {
+        if self.holds_payload() {
+            disk::remove(&self.root.memory("order.json"))?;
+            self.zero_copies()?;
+        }
+        self.wipe_scripts(host, !state.scripts_on_disk.is_empty())
+    }
+
+    /// Says why there is no payload, to the hand-off and to the stub's guard.
+    pub fn leave_cause(&self, cause: &str) -> Result<(), Error> {
+        Ok(files::write(&self.root.memory("cause"), crate::text::printable(cause))?)
+    }
+
+    /// Whether cloud-init has gone on without the payload, or is about to.
+    pub fn has_failed(&self) -> bool {
+        // The guard writes this list, also when there was no agent to leave a cause.
+        let guard_ran = self.instance("bootseal/accounts").exists();
+        self.root.memory("cause").exists() || guard_ran && !self.root.memory("ticket").exists()
+    }
+
+    /// A residue that leaves cloud-init to its defaults, for a payload that can give none now.
+    pub fn give_up_residue(&self) -> Result<(), Error> {
+        Ok(files::write(&self.store.path("residue"), "#cloud-config\n{}\n")?)
+    }
+
+    /// `systemctl restart` runs the stage units out of order, and their names differ between
+    /// versions. These run in a unit of their own, so that they end even if the agent does not,
+    /// and the payload inherits nothing from an SSH session or the agent's unit.
+    pub fn restart(&self, host: &dyn Host) -> Result<(), Error> {
+        let commands = [
+            format!("rm -f {CLOUD}/data/status.json {CLOUD}/data/result.json"),
+            // As patterns, since a name that this version lacks would be an error.
+            format!(
+                "systemctl reset-failed cloud-init-main.servic[e] {}",
+                STAGE_UNITS.join(" ").replace(".service", ".servic[e]")
+            ),
+            "cloud-init init".into(),
+            // Up to cloud-init 24.1 its mounts require its first unit, which a stub's guard fails.
+            "mount --all".into(),
+            "systemctl --quiet try-reload-or-restart ssh.service sshd.service".into(),
+            "cloud-init modules --mode=config".into(),
+            "cloud-init modules --mode=final".into(),
+        ];
+        host.start_commands(RESTART, &commands)
+    }
+
+    /// Makes the disk fit for a boot that does not have this one's memory. The caller syncs.
+    pub fn leave_on_disk(&self, state: &mut State) -> Result<(), Error> {
+        let scripts: BTreeSet<_> =
+            disk::text(&self.root.memory("scripts"))?.lines().map(Into::into).collect();
+        self.keep_scripts(&scripts, &mut state.scripts_on_disk)?;
+        // The first stage of a boot reads this before any part handler runs.
+        let merged = self.instance(MERGED);
+        if merged.is_symlink() {
+            files::write(&merged, disk::read(&self.store.path(RESIDUE[0]))?.unwrap_or_default())?;
+        }
+        Ok(())
+    }
+
+    /// From here on cloud-init gets the residue: in this boot, and later even without the agent.
+    pub fn wipe(&self, state: &State, boot: &str) -> Result<(), Error> {
+        let order = self.order_for(Given::Residue, state, boot);
+        if self.has_residue() && !self.store.path("order.json").exists() {
+            files::write(&self.store.path("order.json"), &order)?;
+            // A stub that downloads the agent looks for this, to know that it need not.
+            if self.instance("bootseal").is_dir() {
+                disk::refresh(&self.instance("bootseal/retired"), "")?;
+            }
+        }
+        if self.holds_payload() {
+            self.zero_copies()?;
+        }
+        self.tidy_links(!state.scripts_on_disk.is_empty())?;
+        disk::remove(&self.root.memory("cause"))?;
+        disk::remove(&self.root.memory("ticket"))?;
+        Ok(files::write(&self.root.memory("order.json"), order)?)
+    }
+
+    /// The kernel does not clear the pages of a file that is removed.
+    fn zero_copies(&self) -> Result<(), Error> {
+        for copy in self.copies().iter().filter(|copy| copy.exists()) {
+            let zeroed = OpenOptions::new().write(true).open(copy).and_then(|mut file| {
+                io::copy(&mut io::repeat(0).take(file.metadata()?.len()), &mut file)
+            });
+            zeroed.map_err(failed("wipe", copy))?;
+            disk::remove(copy)?;
+        }
+        Ok(())
+    }
+
+    /// Where someone finds out why a script or module failed.
+    pub fn logs(state: &State) -> String {
+        match &state.output {
+            Some(file) => format!("{file} and /var/log/cloud-init.log"),
+            None => format!(
+                "the journal: `journalctl -u cloud-final -u cloud-config -u 'cloud-init*' -u {}`",
+                RESTART.trim_end_matches(".service")
+            ),
+        }
+    }
+}
+
+/// A payload that has been fetched.
+pub struct Offer<'a> {
+    pub ticket: &'a Ticket,
+    /// The ticket is not the machine's own.
+    pub is_replacement: bool,
+    pub payload: &'a Payload,
+    pub generation: Generation,
+    pub boot: &'a str,
+}
