@@ -10,6 +10,7 @@ use zeroize::Zeroizing;
 
 use super::input::{GZIP, gunzip, unbase64};
 use super::problem::Flaw;
+use super::tokens;
 use crate::text::words;
 
 /// The most that is unpacked from one payload.
@@ -44,13 +45,6 @@ pub fn pattern(source: &str) -> Regex {
 static PEM: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"-----BEGIN [A-Z ]*(PRIVATE KEY|CERTIFICATE)-----([A-Za-z0-9+/=\s\\]+)-----END")
 });
-static TOKEN: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"\b([a-z0-9]{6}\.[a-z0-9]{16}\b|K10[0-9a-f]{64}::\S+)"));
-static CLIENT_SECRET: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(
-        r#"(?i)(?:aadClientSecret|client_?secret)\\?["']?[ \t]*[:=][ \t]*\\?["']?([^\s"'\\,$]{4,})"#,
-    )
-});
 static BASE64: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"[A-Za-z0-9+/]{28,}(?:\r?\n[ \t]*[A-Za-z0-9+/]{28,})*(?:\r?\n[ \t]*[A-Za-z0-9+/]+)?")
 });
@@ -84,14 +78,19 @@ impl Scanner {
         }
     }
 
-    /// A file that the payload writes. Its name tells what a key in it is for.
+    /// A file that the payload writes. Its name tells what a key or token in it is for.
     pub fn file(&mut self, path: &str, content: impl FnOnce() -> Option<Der>) {
         let is_pem = [".key", ".crt", ".pem"].iter().any(|ending| path.ends_with(ending));
-        if !is_pem || self.unpacked > MAX_UNPACKED {
+        let has_tokens = tokens::is_rancher_file(path);
+        if !(is_pem || has_tokens) || self.unpacked > MAX_UNPACKED {
             return;
         }
         let content = content().unwrap_or_default();
         self.unpacked += content.len();
+        if has_tokens {
+            let found = tokens::in_rancher_file(path, &content);
+            return self.others.extend(found.iter().map(|t| (Credential::JoinToken, t.to_vec())));
+        }
         let first = |kind: &[u8]| blocks(&content).find(|b| b.0 == kind).map(|b| b.1);
         let stem = path.rsplit_once('.').map_or(path, |(stem, _)| stem).trim_end_matches("-key");
         match role_of(path.as_bytes()) {
@@ -123,16 +122,7 @@ impl Scanner {
                 self.authorities.extend(public_piece(&der));
             }
         }
-        // A token is random, so one without any digit is far more likely a dotted name.
-        let tokens = TOKEN.find_iter(text).filter(|t| {
-            t.as_bytes().iter().any(u8::is_ascii_digit) || {
-                let before = &text[t.start().saturating_sub(12)..t.start()];
-                before.to_ascii_lowercase().windows(5).any(|word| word == b"token")
-            }
-        });
-        self.others.extend(tokens.map(|t| (Credential::JoinToken, t.as_bytes().to_vec())));
-        let secrets = CLIENT_SECRET.captures_iter(text);
-        self.others.extend(secrets.map(|s| (Credential::ClientSecret, s[1].to_vec())));
+        self.others.extend(tokens::find(text).map(|(kind, secret)| (kind, secret.to_vec())));
 
         if depth < MAX_LAYERS {
             for run in BASE64.find_iter(text) {

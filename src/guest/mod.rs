@@ -17,6 +17,8 @@ mod inspect;
 #[cfg(feature = "publish")]
 mod problem;
 pub mod stub;
+#[cfg(feature = "publish")]
+mod tokens;
 
 #[cfg(feature = "publish")]
 pub use self::{

@@ -87,3 +87,103 @@ fn a_payload_that_unpacks_past_the_limit_is_refused_rather_than_half_searched() 
         inspect(format!("#!/bin/sh\n{}", format!("echo {bomb};\n").repeat(5)).as_bytes()).problem;
     assert!(problem.unwrap().to_string().contains("64 MiB"));
 }
+
+/// Shell text as a script, as a command, and as a plain and an encoded file.
+fn wrapped(shell: &str) -> [String; 4] {
+    let indented = shell.replace('\n', "\n    ");
+    [
+        format!("#!/bin/sh\n{shell}\n"),
+        format!("## template: jinja\n#cloud-config\nruncmd:\n  - |\n    {indented}\n"),
+        files("text/plain", &[("/setup", shell)]),
+        files("gz+b64", &[("/setup", shell)]),
+    ]
+}
+
+#[test]
+fn what_only_stands_for_a_secret_is_not_one() {
+    let values = [
+        "`vault read -field=a kv/b`",
+        "\"$(cat /run/a)\"",
+        "$FROM_THE_ENVIRONMENT",
+        "\"prefix-${SUFFIX}\"",
+        "'{{ ds.meta_data.value }}'",
+        "{{ds.meta_data.value}}",
+        "\"<paste it>\"",
+        "%VALUE%",
+        "@VALUE@",
+        "__VALUE__",
+        "CHANGEME",
+        "replace-me",
+        "your-client-secret",
+        "SECRET_GOES_HERE",
+        "xxxxxxxx-xxxx",
+        "********",
+        "null",
+        "os.environ['A']",
+        "var.sp_password",
+        "/run/secrets/a",
+        "''",
+    ];
+    let uses =
+        ["CLIENT_SECRET=", "K3S_TOKEN=", "az login --service-principal -p ", "rke2 agent -t "];
+    let lines = values.iter().flat_map(|value| uses.map(|start| format!("{start}{value}")));
+    let others = [
+        ": ${CLIENT_SECRET:?missing}",
+        "ssh worker.k8sclusterdomain",
+        "ping db0001.privatenetwork01",
+        "curl https://web001.a1b2c3d4e5f6g7h8.example.com/",
+        "TOKEN_HOST=auth01.corporatenetwork",
+        "K3S_TOKEN_FILE=join.txt k3s agent --token-file join.txt",
+        "k3s kubectl --token=4f9a1c77e0 get pods",
+        "systemctl start k3s && other --token 4f9a1c77e0",
+        "az login --identity && mkdir -p folder1",
+        "az login --service-principal -u a -p cert.pem; mkdir -p folder1",
+        "az login --service-principal -u a --federated-token $T\nmkdir -p folder1",
+        "cat >/etc/rancher/k3s/config.yaml <<E\ndebug: true\nE\necho 'token: 4f9a1c77e0' >/other",
+    ];
+    for shell in lines.chain(others.map(String::from)) {
+        for payload in wrapped(&shell) {
+            assert_eq!(found(&payload), [], "{payload}");
+        }
+    }
+}
+
+#[test]
+fn a_secret_in_a_variable_a_flag_or_a_file_is_counted_once() {
+    let full = format!("K3S_TOKEN=\"K10{}::server:4f9a1c77e0\" sh", "ab".repeat(32));
+    for (shell, kind) in [
+        ("az login --service-principal -u a -p 'Qx8~v.Lm_3' -t b", ClientSecret),
+        ("az login --password=Qx8~v.Lm_3 --username a --service-principal", ClientSecret),
+        ("/usr/bin/az login \\\n  --service-principal \\\n  -p \\\n  \"Qx8~v.Lm_3\"", ClientSecret),
+        ("kubelogin convert-kubeconfig --client-secret Qx8~v.Lm_3", ClientSecret),
+        ("export AZURE_CLIENT_SECRET='Qx$8v*Lm[3'", ClientSecret),
+        ("ARM_CLIENT_SECRET=${ARM_CLIENT_SECRET:-Qx8~v.Lm_3}", ClientSecret),
+        ("curl -sfL https://get.k3s.io | K3S_TOKEN=correct-horse sh -", JoinToken),
+        ("export RKE2_AGENT_TOKEN=\"4f9a1c77e0\"", JoinToken),
+        ("curl -sfL https://get.k3s.io | sh -s - server \\\n  --token 4f9a1c77e0", JoinToken),
+        ("INSTALL_K3S_EXEC='server --agent-token=4f9a1c77e0' sh install.sh", JoinToken),
+        ("rke2 agent -t 4f9a1c77e0 --server https://a:9345", JoinToken),
+        ("cat <<'E' >/etc/rancher/rke2/config.yaml\ndebug: true\ntoken: 4f9a1c77e0\nE", JoinToken),
+        ("echo 'token: 4f9a1c77e0' | sudo tee -a /etc/rancher/k3s/config.yaml", JoinToken),
+        ("K3S_TOKEN=abc123.0a1b2c3d4e5f6a7b k3s agent", JoinToken),
+        (&full, JoinToken),
+        ("kubeadm join a:6443 --token qwerty.asdfghjklzxcvbnm", JoinToken),
+        ("join-cluster 9a08jv.c0izixklcxtmnze7", JoinToken),
+    ] {
+        for payload in wrapped(shell) {
+            assert_eq!(found(&payload), [(kind, 1)], "{payload}");
+        }
+    }
+    let list = "#cloud-config\nruncmd:\n- [az, login, --service-principal, -p, 'Qx8~v.Lm_3']\n";
+    assert_eq!(found(list), [(ClientSecret, 1)]);
+    for encoding in ["text/plain", "b64", "gz+b64"] {
+        for (path, content, count) in [
+            ("/etc/rancher/k3s/config.yaml", "token: \"4f9a1c77e0\"\nagent-token: 77e04f9a\n", 2),
+            ("/etc/rancher/rke2/config.yaml.d/50-join.yaml", "debug: true\ntoken: 4f9a1c77e0", 1),
+            ("/var/lib/rancher/k3s/server/token", "4f9a1c77e0\n", 1),
+        ] {
+            let entries = [(path, content), ("/etc/other.yaml", "token: 1c77e04f9a")];
+            assert_eq!(found(files(encoding, &entries)), [(JoinToken, count)], "{path}");
+        }
+    }
+}
