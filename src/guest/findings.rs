@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::cloud_init::residue::Residue;
 use super::credentials::Scanner;
 use super::problem::{Flaw, Problem};
 
@@ -9,6 +10,7 @@ use super::problem::{Flaw, Problem};
 #[derive(Default)]
 pub struct Findings {
     pub scanner: Scanner,
+    pub residue: Residue,
     pub notes: BTreeSet<String>,
     pub problem: Option<Problem>,
     /// Bytes read so far in all parts, which gzip and YAML aliases could multiply.

@@ -4,7 +4,7 @@ use std::io::Read;
 
 use zeroize::Zeroizing;
 
-use super::problem::Flaw;
+use super::problem::{Flaw, Problem};
 use crate::format::payload::{MAX_PAYLOAD, Payload};
 
 /// A payload with its editor's encoding undone.
@@ -39,7 +39,7 @@ impl Input {
 
 /// Undoes a byte order mark, UTF-16 and CRLF; `None` if there is nothing to undo.
 ///
-/// Mixed line ends are left alone: they are a MIME message's, or a script's binary tail.
+/// Mixed line ends are left alone: they are a MIME message's, or data within a script.
 fn clean(saved: &[u8]) -> Option<Zeroizing<String>> {
     let marked = encoding_rs::Encoding::for_bom(saved).is_some();
     let (text, _, lossy) = encoding_rs::UTF_8.decode(saved);
@@ -68,6 +68,10 @@ pub fn unbase64(text: &[u8]) -> Option<Zeroizing<Vec<u8>>> {
     let digits = text.iter().copied().filter(|b| !b.is_ascii_whitespace() && *b != b'=');
     let digits = Zeroizing::new(digits.collect::<Vec<u8>>());
     BASE64_STANDARD_NO_PAD.decode(&*digits).ok().map(Zeroizing::new)
+}
+
+pub fn utf8(data: &[u8]) -> Result<&str, Problem> {
+    str::from_utf8(data).map_err(|error| Flaw::NotUtf8.at(line_at(data, error.valid_up_to())))
 }
 
 /// The 1-based line that holds byte `offset`.

@@ -7,6 +7,7 @@ use crate::{Exit, Explain};
 /// PyYAML runs out of Python's stack a little deeper than this.
 pub const MAX_DEPTH: usize = 256;
 pub const MAX_NODES: usize = 1_000_000;
+pub const MAX_NESTING: usize = 8;
 
 /// Something that cloud-init would silently skip, or leak into a log.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,11 +27,13 @@ pub(super) enum Flaw {
     TooMuchInside,
     #[error("over 100000 lines start as a MIME boundary does")]
     TooManyParts,
-    #[error("parts are nested more than 8 deep")]
+    #[error("parts are nested more than {MAX_NESTING} deep")]
     TooNested,
     #[error("it starts as gzip does, but does not decompress")]
     Gzip,
-    #[error("it is not UTF-8")]
+    #[error("it is marked as gzip, but is not")]
+    NotGzip,
+    #[error("it is not UTF-8, so cloud-init would drop it")]
     NotUtf8,
     #[error("it looks like UTF-16 without a byte order mark")]
     UnmarkedUtf16,
@@ -48,10 +51,16 @@ pub(super) enum Flaw {
     Ignition,
     #[error("it is a Talos machine config, and Talos cannot run an agent")]
     Talos,
-    #[error("`MIME-Version:` in its first 4 KB makes cloud-init read it as MIME, which it is not")]
-    FalseMime,
-    #[error("it is a MIME message without any part that can be read")]
-    Mime,
+    #[error("`MIME-Version:` in its first 4 KB makes cloud-init read it as MIME, and {0}")]
+    FalseMime(&'static str),
+    #[error("no part starts with the boundary that a multipart `Content-Type` must name")]
+    NoBoundary,
+    #[error("the MIME headers have ended before this one, so cloud-init would see no parts")]
+    LateMimeHeader,
+    #[error("cloud-init would take its first keys for MIME headers")]
+    KeyAsHeader,
+    #[error("its base64 does not decode")]
+    BadBase64,
     #[error("cloud-init garbles text that is not ASCII in a MIME part that is gzip, or not base64")]
     RawUnicode,
     #[error("invalid YAML: {0}")]
@@ -124,14 +133,19 @@ impl Explain for Problem {
         Some(String::from(match self.flaw {
             Flaw::Empty => "check the command that wrote it",
             Flaw::TooLarge | Flaw::TooMuchInside => return crate::format::payload::TooLarge.hint(),
-            Flaw::NotUtf8 | Flaw::UnmarkedUtf16 => "save it as UTF-8",
+            Flaw::NotUtf8 => "save it as UTF-8, with any binary data in base64",
+            Flaw::UnmarkedUtf16 => "save it as UTF-8",
             Flaw::ByteOrderMark => "save that part's file as UTF-8 without a byte order mark",
             Flaw::NoHeader => "add the header; to seal other data for `fetch`, pass --raw",
             Flaw::LateHeader => "move that line to the top",
             Flaw::Base64 => "decode it with `base64 -d`; only the stub is encoded for Azure",
             Flaw::Sealed => "use it as custom data as it is, or seal the original payload",
             Flaw::Ignition | Flaw::Talos => "bootseal works on images that boot with cloud-init",
-            Flaw::FalseMime => "write that file with `encoding: b64`",
+            Flaw::FalseMime(_) => {
+                "encode the text that holds `MIME-Version:`, or move it past 4 KB"
+            }
+            Flaw::LateMimeHeader => "remove the blank line or other text above it",
+            Flaw::KeyAsHeader => "put a blank line after the part's headers",
             Flaw::RawUnicode => {
                 "encode the part with `Content-Transfer-Encoding: base64`, and no gzip"
             }

@@ -37,6 +37,25 @@ fn refusal(bytes: impl AsRef<[u8]>) -> String {
     format!("{problem} [{}]", problem.hint().unwrap())
 }
 
+fn assert_refused(payload: impl AsRef<[u8]>, cause: &str) {
+    let said = refusal(payload);
+    assert!(said.contains(cause) && !said.contains("SECRET"), "expected {cause:?}, got {said:?}");
+}
+
+fn notes(payload: impl AsRef<[u8]>) -> String {
+    inspect(payload.as_ref()).notes.into_iter().collect()
+}
+
+/// A multipart message whose boundary is `B`. `rest` starts right after its headers.
+fn multipart(rest: &str) -> String {
+    format!("MIME-Version: 1.0\nContent-Type: multipart/mixed; boundary=B\n{rest}")
+}
+
+fn base64_part(kind: &str, body: impl AsRef<[u8]>) -> Vec<u8> {
+    let headers = format!("{kind}\r\nContent-Transfer-Encoding: base64");
+    mime(&[(&headers, &BASE64_STANDARD.encode(body))]).into()
+}
+
 #[test]
 fn a_file_as_an_editor_saves_it_is_the_clean_file() {
     let crlf = CLEAN.replace('\n', "\r\n");
@@ -66,7 +85,7 @@ config("a: [hi!, 'there!,', !<tag:yaml.org,2002:str> b]\n"),
         config("base: &b {runcmd: [x]}\n<<: *b\nfile: !!binary aGk=\ntext: |\n  no line end"),
         config("password: 'x{{y'\nurl: http://a/#b\n"),
         b"\n  #Cloud-Config\nhostname: a".to_vec(),
-        b"#!/bin/sh\r\nexit\n\xff\xfe\r\n\0".to_vec(),
+        b"#!/bin/sh\r\nexit\n\x01\xc3\xa9\r\n\0".to_vec(),
         b"#include-once\nhttps://example.com/a\n".to_vec(),
         b"#cloud-config-jsonp\n[]".to_vec(),
         b"#cloud-config-archive\n- {type: text/x-shellscript, content: '#!/bin/sh'}\n- 'a: b'\n".to_vec(),
@@ -119,7 +138,6 @@ fn what_cloud_init_would_skip_or_leak_is_refused_by_cause_and_line_but_never_quo
         (config("runcmd: SECRET\n"), "line 2: runcmd must be a list"),
         (b"#cloud-config\n\na: SECRET \xe9\n".into(), "line 3: it is not UTF-8"),
         (utf16(CLEAN, u16::to_le_bytes)[2..].into(), "UTF-16 without a byte order mark"),
-        (config("content: |\n  MIME-Version: 1.0 SECRET\n"), "makes cloud-init read it as MIME"),
         (jinja("#cloud-config\nruncmd:\n- echo {{ a }} SECRET: b\n"), "line 4: a runcmd item"),
         (
             jinja("#!/bin/bash\n\necho ${#SECRET[@]}\n"),
@@ -159,11 +177,7 @@ fn what_cloud_init_would_skip_or_leak_is_refused_by_cause_and_line_but_never_quo
         (include_bytes!("../vectors/stub-1.txt").into(), "already sealed"),
     ];
     for (payload, cause) in cases {
-        let said = refusal(payload);
-        assert!(
-            said.contains(cause) && !said.contains("SECRET"),
-            "expected {cause:?}, got {said:?}"
-        );
+        assert_refused(payload, cause);
     }
 }
 
@@ -188,7 +202,6 @@ fn bombs_are_refused_by_their_limit() {
 
 #[test]
 fn what_will_differ_from_a_plain_boot_is_named() {
-    let notes = |payload: &str| inspect(payload.as_bytes()).notes.into_iter().collect::<String>();
     assert_eq!(notes(CLEAN), "");
     for (payload, note) in [
         ("#cloud-config\nbootcmd: [a]", "bootcmd runs on every boot"),
@@ -200,4 +213,189 @@ fn what_will_differ_from_a_plain_boot_is_named() {
         assert!(notes(payload).contains(note), "{payload}");
     }
     assert_eq!(inspect(&gzip(CLEAN)).format, Format::CloudConfig);
+}
+
+#[test]
+fn a_payload_that_mentions_mime_is_still_what_its_header_says() {
+    for (payload, format) in [
+        ("#!/bin/sh\nsendmail root <<E\nMIME-Version: 1.0\n\nup\nE\n", Format::Script),
+        ("\n#!/bin/sh\ncurl -H 'mime-version: 1.0' localhost\n", Format::Script),
+        (
+            "#!/bin/sh\nContent-Type: multipart/mixed; boundary=B\nMIME-Version: 1\n--B\n",
+            Format::Script,
+        ),
+        ("#cloud-config\nwrite_files:\n- content: |\n    MIME-Version: 1.0\n", Format::CloudConfig),
+        ("#cloud-boothook\n#!/bin/sh\n# MIME-Version: 1.0\n", Format::Boothook),
+        ("## template: jinja\n#!/bin/sh\necho MIME-Version: {{ a }}\n", Format::Jinja),
+        ("#include https://example.com/a\n# MIME-Version: 1.0\n", Format::Include),
+    ] {
+        for saved in [payload.into(), gzip(payload)] {
+            let inspection = inspect(&saved);
+            assert_eq!((inspection.format, inspection.problem), (format, None), "{payload}");
+        }
+    }
+    let mail = "#!/bin/sh\necho MIME-Version: 1.0\n";
+    assert!(notes(format!("{mail}echo 東京\n")).contains(r"\uXXXX"));
+    assert_refused(format!("{mail}echo SECRET é\n"), "line 3: `MIME-Version:` in its first 4 KB");
+    assert_refused(format!(" {mail}"), "line 1: `MIME-Version:` in its first 4 KB");
+    assert_refused("\n#cloud-config\n# MIME-Version:\nruncmd: SECRET\n", "line 4: runcmd must be");
+    let late = format!("#!/bin/sh\n#{}\necho MIME-Version: é\n", "-".repeat(4096));
+    assert_eq!(inspect(late.as_bytes()).problem, None);
+}
+
+/// Each message is sealed with a boothook at `@`, and refused with a broken cloud-config there,
+/// which shows that the part is found and where it starts.
+#[test]
+fn mime_is_split_as_python_splits_it() {
+    let first = [
+        multipart("--B\nContent-Type: text/plain\n@\n--B--\n"),
+        multipart("--B\n@\n--B--"),
+        multipart("preamble\n--B \t\n\n@\n--B-- \nepilogue\n--B\nignored\n"),
+        multipart("\n--B\n--B\n\n@\n"),
+        multipart("\n--B\n--B--\n@\n"),
+        multipart("\n--B\n stray\nContent-Type: nonsense\n\n@\n--B--\n"),
+        multipart("\n--B\nContent-Type: message/rfc822\n\nSubject: a\n@\n--B--\n"),
+        multipart("--B\nContent-Type: multipart/mixed; boundary=B2\n--B2\n@\n--B--\n"),
+        "From a\nMIME-Version: 1.0\ncontent-type:\n\tMultipart/Mixed;\n boundary=\"a b \"\n--a b\n@".into(),
+        "MIME-Version: 1.0\rContent-Type: multipart/mixed; boundary=B\r\r--B\r\r@\r--B--\r".into(),
+        "MIME-Version: 1.0\n@".into(),
+    ];
+    let second = [
+        multipart("--B\n#!/bin/sh\n--Bx\n --B\n--B--x\n--B\n@\n--B--\n"),
+        multipart("--B\nContent-Type: text/x-shellscript\n#!/bin/sh\n\nls\n--B\n@\n--B--\n"),
+    ];
+    for (part, messages) in [(1, &first[..]), (2, &second[..])] {
+        for message in messages {
+            let good = inspect(message.replace('@', "#cloud-boothook\nls").as_bytes());
+            assert_eq!((good.format, good.problem), (Format::Mime, None), "{message}");
+            assert!(good.notes.iter().any(|note| note.contains("boothooks")), "{message}");
+            let bad = message.replace('@', "#cloud-config\nruncmd: SECRET");
+            assert_refused(bad, &format!("part {part}, line 2: runcmd must be"));
+        }
+    }
+}
+
+#[test]
+fn mime_that_cloud_init_would_lose_a_part_of_is_refused() {
+    let script = "--B\n\n#!/bin/sh SECRET\n";
+    let encoded = |encoding: &str, body: &str| {
+        multipart(&format!("--B\nContent-Transfer-Encoding: {encoding}\n\n{body}\n--B--\n"))
+    };
+    for (payload, cause) in [
+        (multipart("\n--C\n\n#!/bin/sh SECRET\n"), "no part starts with the boundary"),
+        (
+            multipart(&format!("{script}--B\nContent-Type: multipart/mixed\n\n#!SECRET\n")),
+            "no part starts with the boundary",
+        ),
+        (format!("# mine\n{}", multipart(script)), "line 3: the MIME headers have ended"),
+        (format!("\n{}", multipart(script)), "line 3: the MIME headers have ended"),
+        (
+            multipart("--B\nContent-Type: text/cloud-config\nruncmd:\n  - SECRET\n--B--\n"),
+            "part 1: cloud-init would take its first keys for MIME headers",
+        ),
+        (encoded("quoted-printable", "#!/bin/sh\nSECRET é"), "part 1, line 2: cloud-init garbles"),
+        (multipart("--B\nX-A: b\nFrom SECRET\n#!/bin/sh"), "part 1, line 2: the header is not"),
+        (encoded("base64", "#!SECRET"), "part 1: its base64 does not decode"),
+        (encoded("base64 ", "IyEvYmluL3No"), "part 1: `Content-Transfer-Encoding` must be"),
+        (mime(&[("application/gzip", "#!SECRET")]), "part 1: it is marked as gzip"),
+    ] {
+        assert_refused(payload, cause);
+    }
+    for payload in [
+        encoded("quoted-printable", "#!/bin/sh\necho =C3=A9").into(),
+        encoded("BASE64", "IyEvYmluL3NoCg").into(),
+        base64_part("application/gzip", gzip("#cloud-config-archive\n- '#!/bin/sh é'\n")),
+    ] {
+        assert_eq!(inspect(&payload).problem, None);
+    }
+}
+
+#[test]
+fn mime_nesting_is_bounded() {
+    let nested = |levels| {
+        let each =
+            (0..levels).map(|n| format!("Content-Type: multipart/mixed; boundary={n}\n--{n}\n"));
+        format!("MIME-Version: 1.0\n{}#!/bin/sh\n", each.collect::<String>())
+    };
+    assert_eq!(inspect(nested(8).as_bytes()).problem, None);
+    assert_refused(nested(9), "nested more than 8");
+    let forwarded = "Content-Type: message/rfc822\n\n".repeat(50_000);
+    assert_refused(format!("MIME-Version: 1.0\n{forwarded}"), "nested more than 8");
+}
+
+#[test]
+fn text_that_is_not_utf8_is_refused_by_line() {
+    let script = b"#!/bin/sh\n# SECRET\n# caf\xe9\n";
+    let archive = |kind: &str| {
+        let content = BASE64_STANDARD.encode(script);
+        format!("#cloud-config-archive\n- {{{kind}content: !!binary {content}}}\n").into_bytes()
+    };
+    let cases: Vec<(Vec<u8>, &str)> = vec![
+        (script.into(), "line 3"),
+        (gzip(script), "line 3"),
+        ([b"\xef\xbb\xbf", &script[..]].concat(), "line 3"),
+        (b"#!/bin/sh\r\n# \x93SECRET\x94\r\n".into(), "line 2"),
+        ([b"#!/bin/sh\ntail -n+4 $0 | zcat\nexit\n", &gzip("SECRET")[..]].concat(), "line 4"),
+        (b"#cloud-boothook\n#!/bin/sh\necho \x93\xfa\x96\x7b\n".into(), "line 3"),
+        (b"#include\nhttps://example.com/SECRET\xe9\n".into(), "line 2"),
+        (b"#part-handler\n# coding: latin-1\n# \xfc\n".into(), "line 3"),
+        (b"#cloud-config-jsonp\n[\"\xfc\"]".into(), "line 2"),
+        ([multipart("\n--B\n\n#!/bin/sh\n--B--\n").as_bytes(), b"\xa9"].concat(), "line 8"),
+        (base64_part("text/x-shellscript; charset=iso-8859-1", script), "part 1, line 3"),
+        (base64_part("text/x-shellscript-per-boot", script), "part 1, line 3"),
+        (
+            base64_part("text/cloud-boothook", utf16("#!/bin/sh", u16::to_le_bytes)),
+            "part 1, line 1",
+        ),
+        (base64_part("application/x-gzip", gzip(script)), "part 1, line 3"),
+        (
+            multipart("--B\nContent-Transfer-Encoding: quoted-printable\n\n#!\n=E9").into(),
+            "part 1, line 2",
+        ),
+        (archive("type: text/x-shellscript, "), "part 1, line 3"),
+        (archive(""), "part 1, line 3"),
+    ];
+    for (payload, place) in cases {
+        let said = refusal(payload);
+        assert!(said.starts_with(&format!("{place}: it is not UTF-8")), "{place}: {said}");
+        assert!(!said.contains("SECRET"));
+    }
+    // A part handler may take any bytes.
+    for kind in ["application/octet-stream", "text/x-mine"] {
+        assert_eq!(inspect(&base64_part(kind, gzip(script))).problem, None);
+    }
+}
+
+#[test]
+fn every_key_that_stays_on_the_disk_is_named_without_its_value() {
+    for key in include_str!("../../cloud-init/handoff/residue-keys.txt").split_whitespace() {
+        let said = notes(format!("#cloud-config\n{key}: [SECRET]\nruncmd: [a]\n"));
+        assert!(said.contains(key) && said.contains("the machine's disk"), "{key}: {said}");
+        assert!(!said.contains("SECRET") && !said.contains("runcmd"), "{said}");
+    }
+    let both = "swap: {filename: SECRET}\nfqdn: SECRET\n";
+    for payload in [
+        gzip(format!("#cloud-config\n{both}")),
+        base64_part("text/cloud-config", both),
+        mime(&[("text/cloud-config", "swap: SECRET"), ("text/cloud-config", "fqdn: SECRET")])
+            .into(),
+        format!("#cloud-config-archive\n- {both:?}\n").into(),
+        b"#cloud-config\na: &a {swap: SECRET}\n<<: [*a, {'fqdn': SECRET}]\n".into(),
+        format!("## template: jinja\n#cloud-config\n{{% if a %}}\n{both}{{% endif %}}\n").into(),
+        format!("## template: jinja\n#cloud-config\n{{{{ more }}}}\n{both}").into(),
+        br#"#cloud-config-jsonp
+        [{"op": "add", "path": "/swap/filename", "value": "SECRET"},
+         {"op": "add", "path": "", "value": {"fqdn": "SECRET"}},
+         {"op": "remove", "path": "/mounts"}]"#
+            .into(),
+    ] {
+        assert!(notes(&payload).contains("disk: `fqdn`, `swap`"), "{}", notes(&payload));
+    }
+    let always = "cloud_final_modules: [[scripts-user, always], {name: cc_ntp, frequency: always}]";
+    let said = notes(mime(&[
+        ("text/cloud-config", "runcmd: [a]\nntp: {}\npackages: [a]"),
+        ("text/cloud-config", always),
+    ]));
+    assert!(said.contains("disk: `cloud_final_modules`, `ntp`, `runcmd`"), "{said}");
+    assert_eq!(notes("#cloud-config\nusers: [{hostname: a}]\nx: {mounts: []}\n"), "");
 }

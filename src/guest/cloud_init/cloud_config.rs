@@ -33,22 +33,12 @@ pub fn describe(root: &Node, findings: &mut Findings) {
             findings.scanner.file(path, || content(file));
         }
     }
-    if root.get("bootcmd").is_some() {
-        findings.note("bootcmd runs on every boot, so it stays on the machine's disk");
-    }
+    findings.residue.cloud_config(root);
     for key in ["chef", "zypper", "reporting"] {
         if root.get(key).is_some() {
             findings
                 .note(format!("`{key}` applies to the first boot only: it can hold credentials"));
         }
-    }
-    let lists = ["cloud_init_modules", "cloud_config_modules", "cloud_final_modules"];
-    let mut modules = lists.into_iter().filter_map(|list| root.get(list)).flat_map(Node::items);
-    if modules.any(|module| {
-        module.get_text("frequency").or(module.items().get(1).and_then(|f| f.text()))
-            == Some("always")
-    }) {
-        findings.note("what a module that is set to `always` reads stays on the machine's disk");
     }
 }
 

@@ -1,7 +1,6 @@
 //! How cloud-init tells what its user data is.
 
 use crate::guest::Format;
-use crate::text;
 
 /// The format that a part's first line announces. As in cloud-init, the longest header wins,
 /// and case and leading white space do not matter.
@@ -24,6 +23,8 @@ pub fn announced(data: &[u8]) -> Option<Format> {
     .map(|(_, format)| format)
 }
 
+/// Whether cloud-init hands the data to its MIME parser, whatever the first line announces.
 pub fn is_mime(data: &[u8]) -> bool {
-    text::decode(&data[..data.len().min(4096)]).to_ascii_lowercase().contains("mime-version:")
+    const MARK: &[u8] = b"mime-version:";
+    data[..data.len().min(4096)].windows(MARK.len()).any(|text| text.eq_ignore_ascii_case(MARK))
 }

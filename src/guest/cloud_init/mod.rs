@@ -7,7 +7,11 @@ pub(super) mod header;
 #[cfg(feature = "publish")]
 mod jinja;
 #[cfg(feature = "publish")]
+mod mime;
+#[cfg(feature = "publish")]
 pub(super) mod parts;
+#[cfg(feature = "publish")]
+pub(super) mod residue;
 pub(crate) mod stub;
 #[cfg(feature = "publish")]
 mod yaml;

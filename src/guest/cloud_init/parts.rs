@@ -1,20 +1,27 @@
 //! Walks a payload's parts in the way that cloud-init does.
 
-use mailparse::{MailHeaderMap, ParsedMail};
-
 use super::header::{announced, is_mime};
 use super::stub::BOOTHOOK;
 use super::yaml::{self, Node, Value};
-use super::{cloud_config, jinja};
+use super::{cloud_config, jinja, mime};
+use crate::format::payload::MAX_PAYLOAD;
 use crate::guest::credentials::MAX_UNPACKED;
 use crate::guest::findings::Findings;
 use crate::guest::format::{Format, foreign};
-use crate::guest::input::{GZIP, gunzip, line_at, unbase64};
-use crate::guest::problem::{Flaw, Problem};
+use crate::guest::input::{GZIP, gunzip, line_at, unbase64, utf8};
+use crate::guest::problem::{Flaw, MAX_NESTING, Problem};
 
-const MAX_NESTING: usize = 8;
-/// Counted before parsing, since each part costs far more memory than its few bytes.
-const MAX_PARTS: usize = 100_000;
+/// The content types that cloud-init decompresses.
+const GZIP_TYPES: [&str; 8] = [
+    "application/gzip",
+    "application/gzip-compressed",
+    "application/gzipped",
+    "application/x-compress",
+    "application/x-compressed",
+    "application/x-gunzip",
+    "application/x-gzip",
+    "application/x-gzip-compressed",
+];
 
 /// Which part is being read.
 #[derive(Clone, Copy, Default)]
@@ -30,73 +37,119 @@ impl Place {
 }
 
 pub fn read(data: &[u8], findings: &mut Findings) -> Format {
-    let format = announced(data);
-    if is_mime(data) {
-        if format.is_some() {
-            findings.refuse(Flaw::FalseMime.into());
-        } else {
-            return mime(data, findings);
+    let format = match announced(data) {
+        None if is_mime(data) => message(data, findings),
+        format => {
+            if is_mime(data)
+                && let Err(problem) = mistaken_for_mime(data, findings)
+            {
+                findings.refuse(problem);
+            }
+            let format = format.unwrap_or(Format::Unknown);
+            part(data, format, Place::default(), findings);
+            format
         }
-    }
-    let format = format.unwrap_or(Format::Unknown);
-    part(data, format, Place::default(), findings);
+    };
+    findings.notes.extend(findings.residue.notes());
     format
 }
 
-fn mime(data: &[u8], findings: &mut Findings) -> Format {
-    if data.windows(3).filter(|start| start == b"\n--").count() > MAX_PARTS {
-        findings.refuse(Flaw::TooManyParts.into());
-        return Format::Mime;
+/// A payload that only mentions `MIME-Version:` is a message without headers, and still runs.
+fn mistaken_for_mime(data: &[u8], findings: &mut Findings) -> Result<(), Problem> {
+    let text = utf8(data)?;
+    let is_whole = |only: &mime::Part| only.body.trim_ascii() == data.trim_ascii();
+    if !matches!(&mime::split(data)?[..], [only] if is_whole(only)) {
+        return Err(Flaw::FalseMime("take this line for a header").at(1));
     }
-    let message = mailparse::parse_mail(data).ok();
-    let leaves = message.iter().flat_map(ParsedMail::parts);
-    let leaves: Vec<_> = leaves.filter(|p| !p.ctype.mimetype.starts_with("multipart/")).collect();
-    if leaves.is_empty() {
+    unencoded(text, Flaw::FalseMime("garble this line's letters outside ASCII"), findings)
+}
+
+fn message(data: &[u8], findings: &mut Findings) -> Format {
+    if let Err(problem) = utf8(data) {
+        findings.refuse(problem);
+    }
+    let leaves = mime::split(data).unwrap_or_else(|flaw| {
         findings.scanner.text(data);
-        findings.refuse(Flaw::Mime.into());
+        findings.refuse(flaw.into());
+        Vec::new()
+    });
+    if let [only] = &leaves[..]
+        && let Some(line) = late_multipart_header(data, only)
+    {
+        findings.refuse(Flaw::LateMimeHeader.at(line));
     }
     for (number, leaf) in (1..).zip(leaves) {
-        if leaf.get_content_disposition().params.get("filename").is_some_and(|f| f == BOOTHOOK) {
+        if leaf.filename().is_some_and(|name| name == BOOTHOOK) {
             findings.problem = Some(Flaw::Sealed.into());
             return Format::Stub;
         }
         let place = Place::default().within(number);
-        if let Err(problem) = mime_part(leaf, place, findings) {
+        if let Err(problem) = mime_part(&leaf, place, findings) {
             findings.refuse(problem.in_part(place.part));
+        }
+        if findings.visited > MAX_UNPACKED {
+            findings.refuse(Flaw::TooMuchInside.into());
+            break;
         }
     }
     Format::Mime
 }
 
-fn mime_part(leaf: &ParsedMail, place: Place, findings: &mut Findings) -> Result<(), Problem> {
-    let body = zeroize::Zeroizing::new(leaf.get_body_raw().map_err(|_| Flaw::Mime)?);
-    let is_gzip = leaf.ctype.mimetype.starts_with("application/") && body.starts_with(GZIP);
-    let (body, kind) =
-        if is_gzip { (gunzip(&body)?, "text/plain") } else { (body, &*leaf.ctype.mimetype) };
-    let encoding = leaf.headers.get_first_value("Content-Transfer-Encoding").unwrap_or_default();
-    // cloud-init treats what it has decompressed as a part without any encoding.
-    if is_gzip
-        || !["base64", "quoted-printable"].contains(&encoding.trim().to_ascii_lowercase().as_str())
-    {
-        let text = str::from_utf8(&body)
-            .map_err(|error| Flaw::NotUtf8.at(line_at(&body, error.valid_up_to())))?;
-        // Python turns Latin-1 letters into invalid bytes, which lose the part, and writes all
-        // other letters as \uXXXX.
-        if let Some(offset) = text.find(|c| ('\u{80}'..='\u{ff}').contains(&c)) {
-            findings.refuse(Flaw::RawUnicode.at(line_at(&body, offset)).in_part(place.part));
-        } else if !text.is_ascii() {
-            findings
-                .note(r"cloud-init writes letters outside ASCII as \uXXXX unless a part is base64");
+/// The line of the header that would have split a message, had it not been read as its body.
+fn late_multipart_header(data: &[u8], only: &mime::Part) -> Option<usize> {
+    const HEADER: &[u8] = b"content-type: multipart/";
+    let is_unknown = only.content_type.mimetype == "text/plain" && announced(only.body).is_none();
+    if !is_unknown || !data.ends_with(only.body) {
+        return None;
+    }
+    let offset = only.body.windows(HEADER.len()).position(|t| t.eq_ignore_ascii_case(HEADER))?;
+    Some(line_at(data, data.len() - only.body.len() + offset))
+}
+
+fn mime_part(leaf: &mime::Part, place: Place, findings: &mut Findings) -> Result<(), Problem> {
+    let (mut body, mut kind) = (leaf.decode()?, leaf.content_type.mimetype.as_str());
+    if kind == "text/cloud-config" && leaf.has_key_as_header() {
+        findings.refuse(Problem::from(Flaw::KeyAsHeader).in_part(place.part));
+    }
+    let mut exposed = leaf.body;
+    if GZIP_TYPES.contains(&kind) {
+        if !body.starts_with(GZIP) {
+            return Err(Flaw::NotGzip.into());
+        }
+        (body, kind) = (gunzip(&body)?, "text/plain");
+        // cloud-init puts what it has decompressed in a new part, unless it expands it at once.
+        if !matches!(announced(&body), Some(Format::Archive | Format::Include)) {
+            exposed = &body;
         }
     }
+    let outcome = utf8(exposed).and_then(|text| unencoded(text, Flaw::RawUnicode, findings));
+    if let Err(problem) = outcome {
+        findings.refuse(problem.in_part(place.part));
+    }
     typed_part(&body, kind, place, findings);
+    Ok(())
+}
+
+/// Checks the text that a part holds as it is. Python turns its Latin-1 letters into invalid
+/// bytes, which lose the part, and writes all other letters as \uXXXX.
+fn unencoded(text: &str, flaw: Flaw, findings: &mut Findings) -> Result<(), Problem> {
+    if let Some(offset) = text.find(|c| ('\u{80}'..='\u{ff}').contains(&c)) {
+        return Err(flaw.at(line_at(text.as_bytes(), offset)));
+    }
+    if !text.is_ascii() {
+        findings.note(
+            r"cloud-init reads this as MIME, and writes letters outside ASCII as \uXXXX unless a part is base64",
+        );
+    }
     Ok(())
 }
 
 /// Reads a part that has a content type, from MIME or from an archive.
 fn typed_part(data: &[u8], kind: &str, place: Place, findings: &mut Findings) {
     let format = match kind {
-        "text/plain" | "text/x-not-multipart" if data.trim_ascii().is_empty() => return,
+        "text/plain" | "text/x-not-multipart" if data.trim_ascii().is_empty() => {
+            return findings.visited += data.len();
+        }
         "text/plain" | "text/x-not-multipart" => announced(data).unwrap_or_else(|| foreign(data)),
         "text/x-shellscript" => announced(data).unwrap_or(Format::Script),
         "text/cloud-config" => Format::CloudConfig,
@@ -112,7 +165,17 @@ fn typed_part(data: &[u8], kind: &str, place: Place, findings: &mut Findings) {
         }
         _ => {
             findings.note("a part's type is not cloud-init's own: it needs a part handler");
-            return findings.scanner.text(data);
+            let unpacked = data.starts_with(GZIP).then(|| gunzip(data));
+            let text = match &unpacked {
+                Some(Ok(plain)) => plain,
+                Some(Err(Flaw::TooLarge)) => {
+                    findings.visited += MAX_PAYLOAD;
+                    return findings.refuse(Problem::from(Flaw::TooLarge).in_part(place.part));
+                }
+                _ => data,
+            };
+            findings.visited += text.len();
+            return findings.scanner.text(text);
         }
     };
     // YAML skips a mark; a shell or a header does not.
@@ -144,6 +207,9 @@ fn check(
     place: Place,
     findings: &mut Findings,
 ) -> Result<(), Problem> {
+    if format != Format::Unknown {
+        utf8(data)?;
+    }
     match format {
         Format::CloudConfig => {
             let Some(root) = parse(data, findings)? else { return Ok(()) };
@@ -161,7 +227,8 @@ fn check(
         Format::Include => {
             findings.note("included URLs are read on the first boot only, and are not checked here");
         }
-        Format::Script | Format::JsonPatch | Format::Mime => {}
+        Format::JsonPatch => findings.residue.json_patch(utf8(data)?),
+        Format::Script | Format::Mime => {}
         Format::Ignition | Format::Talos | Format::Stub | Format::Unknown => {
             return Err(format.refusal().map_or_else(|| why_unknown(data), Problem::from));
         }
@@ -179,21 +246,31 @@ fn archive(data: &[u8], place: Place, findings: &mut Findings) -> Result<(), Pro
         return Err(Flaw::Shape("an archive", "a list of parts").at(root.line));
     }
     for (number, entry) in (1..).zip(root.items()) {
-        let Some(content) = entry.text().or(entry.get_text("content")) else { continue };
-        let (content, place) = (content.as_bytes(), place.within(number));
+        let binary = entry.get("content").and_then(|content| match &content.value {
+            Value::Binary(digits) => unbase64(digits.as_bytes()),
+            _ => None,
+        });
+        let text = entry.text().or(entry.get_text("content")).map(str::as_bytes);
+        let Some(content) = text.or(binary.as_deref().map(Vec::as_slice)) else { continue };
+        let place = place.within(number);
         match entry.get_text("type") {
             Some(kind) => typed_part(content, kind, place, findings),
+            None if binary.is_some() && announced(content).is_none() => {
+                typed_part(content, "application/octet-stream", place, findings)
+            }
             None => {
                 part(content, announced(content).unwrap_or(Format::CloudConfig), place, findings)
             }
+        }
+        if findings.visited > MAX_UNPACKED {
+            return Err(Flaw::TooMuchInside.into());
         }
     }
     Ok(())
 }
 
 fn template(data: &[u8], place: Place, findings: &mut Findings) -> Result<(), Problem> {
-    let text =
-        str::from_utf8(data).map_err(|e| Flaw::NotUtf8.at(line_at(data, e.valid_up_to())))?;
+    let text = utf8(data)?;
     let (header, body) = text.split_once('\n').unwrap_or((text, ""));
     if !header.trim_end().to_ascii_lowercase().ends_with("jinja") {
         return Err(Flaw::Shape("the first line of a template", "`## template: jinja`").at(1));
@@ -214,7 +291,10 @@ fn template(data: &[u8], place: Place, findings: &mut Findings) -> Result<(), Pr
     };
     match outcome {
         Err(problem) if outline.certain => return Err(problem.lines_down(1)),
-        Err(_) => findings.note("the template's YAML cannot be checked before it is rendered"),
+        Err(_) => {
+            findings.note("the template's YAML cannot be checked before it is rendered");
+            findings.residue.template(&outline.text);
+        }
         Ok(()) => {}
     }
     Ok(())
@@ -223,7 +303,7 @@ fn template(data: &[u8], place: Place, findings: &mut Findings) -> Result<(), Pr
 fn why_unknown(data: &[u8]) -> Problem {
     let is_payload = |inner: &[u8]| {
         let text = crate::text::decode(inner);
-        inner.starts_with(GZIP) || announced(text.as_bytes()).is_some() || is_mime(inner)
+        inner.starts_with(GZIP) || announced(text.as_bytes()).is_some() || is_mime(text.as_bytes())
     };
     let is_header = |line: &[u8]| line.starts_with(b"#") && announced(line).is_some();
     if data.trim_ascii().is_empty() {
@@ -231,7 +311,7 @@ fn why_unknown(data: &[u8]) -> Problem {
     } else if matches!(data, [b'#', 0, ..] | [0, b'#', ..]) {
         Flaw::UnmarkedUtf16.into()
     } else if encoding_rs::Encoding::for_bom(data).is_some() {
-        Flaw::NotUtf8.into()
+        utf8(data).err().unwrap_or(Flaw::ByteOrderMark.at(1))
     } else if unbase64(data).is_some_and(|inner| is_payload(&inner)) {
         Flaw::Base64.into()
     } else if let Some(index) =

@@ -13,7 +13,7 @@ use zeroize::Zeroizing;
 
 use super::jinja::EXPRESSION;
 use crate::guest::credentials::pattern;
-use crate::guest::input::line_at;
+use crate::guest::input::{line_at, utf8};
 use crate::guest::problem::{Flaw, MAX_DEPTH, MAX_NODES, Problem};
 
 pub struct Node {
@@ -61,6 +61,21 @@ impl Node {
         })
     }
 
+    /// Visits a mapping's keys, with those that `<<` merges in.
+    pub fn each_key(&self, visit: &mut dyn FnMut(&str)) {
+        let Value::Map(entries) = &self.value else { return };
+        for entry in entries.chunks_exact(2) {
+            match entry[0].text() {
+                Some("<<") => {
+                    let merged = std::iter::once(&entry[1]).chain(entry[1].items());
+                    merged.for_each(|map| map.each_key(visit));
+                }
+                Some(key) => visit(key),
+                None => {}
+            }
+        }
+    }
+
     pub fn get_text(&self, key: &str) -> Option<&str> {
         self.get(key)?.text()
     }
@@ -75,8 +90,7 @@ struct Open {
 
 /// Parses one document; `None` if there are only comments. `each_text` sees every scalar once.
 pub fn parse(data: &[u8], each_text: &mut dyn FnMut(&str)) -> Result<Option<Rc<Node>>, Problem> {
-    let text = str::from_utf8(data)
-        .map_err(|error| Flaw::NotUtf8.at(line_at(data, error.valid_up_to())))?;
+    let text = utf8(data)?;
     if let Some(offset) = text.find(|c: char| c.is_control() && !"\t\n\r\u{85}".contains(c)) {
         return Err(Flaw::Yaml("found a control character").at(line_at(data, offset)));
     }
