@@ -61,8 +61,10 @@ def test_the_deb_installs_boots_and_goes_cleanly(new_machine, azure):
         == "enabled\nactive\n"
     )
 
-    machine.run("rm /etc/bootseal/test.toml /etc/bootseal/ca.pem; dpkg --purge bootseal-agent")
-    assert machine.run("find /etc /usr -name '*bootseal*'") == ""
+    machine.run("dpkg --purge bootseal-agent")
+    assert machine.run("find /etc /usr -name '*bootseal*'") == "/etc/bootseal\n"
+    # The state stays, since cloud-init needs it on every boot. The settings are the test's own.
+    assert set(machine.run("ls /etc/bootseal").split()) == {"state", "endpoint.toml", "test.toml"}
     machine.reboot()
     assert machine.cloud_init_status() == "done", "a retired machine does not need the agent"
     assert machine.read("/trace").count("bootcmd") == 2
@@ -83,7 +85,7 @@ def test_the_ansible_role_bakes_an_image(new_machine, azure, tmp_path):
     play = [
         os.environ["BOOTSEAL_TEST_ANSIBLE"],
         "-i",
-        "127.0.0.1,",
+        f"127.0.0.1:{machine.fabric.ssh_port},",
         "-u",
         "debian",
         "--private-key",
@@ -108,8 +110,12 @@ def test_the_ansible_role_bakes_an_image(new_machine, azure, tmp_path):
     assert (machine.read("/trace").count("runcmd"), azure.is_empty()) == (1, True)
 
 
-def downloading(azure, payload, url, *options, digest=DIGEST):
-    return azure.seal(payload, "--agent-url", url, "--agent-sha256", digest, *options)
+def stock_machine(new_machine, azure, server, payload, url, *options):
+    """Has no agent, a stub that downloads one, and a way to the server."""
+    stub = azure.seal(payload, "--agent-url", url, "--agent-sha256", DIGEST, *options)
+    machine = new_machine(stub, azure, agent=None)
+    machine.fabric.forward(server.server_port)
+    return machine
 
 
 def test_a_stock_image_downloads_the_agent_through_the_proxy_and_ends_as_the_same_machine(
@@ -124,8 +130,8 @@ def test_a_stock_image_downloads_the_agent_through_the_proxy_and_ends_as_the_sam
 
     with servers.web(AGENT, failures=[503, "cut short"]) as proxy:
         url = "http://files.test/bootseal-agent?sig=a'b"
-        stock = new_machine(
-            downloading(azure, KUBEADM, url, "--node-proxy", proxy.url), azure, agent=None
+        stock = stock_machine(
+            new_machine, azure, proxy, KUBEADM, url, "--node-proxy", proxy.guest_url
         )
         stock.boot()
         assert (describe(stock), azure.is_empty(), canaries(stock)) == (first, True, [])
@@ -136,8 +142,8 @@ def test_a_stock_image_downloads_the_agent_through_the_proxy_and_ends_as_the_sam
 
 def test_a_downloaded_agent_heals_a_failed_boot_too(new_machine, azure):
     with servers.web(AGENT) as server:
-        machine = new_machine(
-            downloading(azure, SMALL, server.url, "--node-boot-deadline=0s"), azure, agent=None
+        machine = stock_machine(
+            new_machine, azure, server, SMALL, server.guest_url, "--node-boot-deadline=0s"
         )
         azure.configure(faults=[{"service": "vault", "times": 1, "action": "hang_up"}])
         machine.boot()
@@ -151,9 +157,8 @@ def test_a_downloaded_agent_heals_a_failed_boot_too(new_machine, azure):
 
 def test_a_wrong_digest_is_a_loud_failure_and_nothing_runs(new_machine, azure):
     with servers.web(b"#!/bin/sh\ntouch /ran\n") as server:
-        machine = new_machine(
-            downloading(azure, SMALL, f"{server.url}/agent?sig=signature"), azure, agent=None
-        )
+        url = f"{server.guest_url}/agent?sig=signature"
+        machine = stock_machine(new_machine, azure, server, SMALL, url)
         machine.boot()
     assert machine.cloud_init_status() == "error"
     assert (

@@ -21,12 +21,9 @@ PAYLOAD = random.Random(1).randbytes(140_000)
 
 @pytest.fixture
 def named():
-    """An emulator whose vault has a name that only DNS knows."""
-    with Emulator(domain="vault.test") as azure, servers.dns() as dns:
-        # The command line runs on the host, so it goes through a proxy instead of resolving.
-        with servers.web(b"") as proxy:
-            stub = azure.seal(PAYLOAD, "--raw", "--proxy", proxy.url)
-        yield azure, dns, stub
+    """An emulator whose vault has a name that, in another root, only DNS knows."""
+    with Emulator.for_machines() as azure, servers.dns() as dns:
+        yield azure, dns, azure.seal(PAYLOAD, "--raw")
 
 
 @pytest.mark.parametrize("agent", [AGENT, ARM_AGENT])
@@ -47,6 +44,8 @@ def test_it_never_loads_an_nss_module_on_debian_13(named):
     azure, dns, stub = named
     with Machine("trixie", azure, agent=AGENT) as machine:
         machine.write("/stub", stub)
+        # A machine that is not booted has the test's own network.
+        machine.write("/etc/bootseal/endpoint.toml", f'imds-endpoint = "{azure.imds}"\n')
         machine.write("/etc/resolv.conf", "nameserver 127.0.0.1\n")
         machine.write(
             "/etc/nsswitch.conf", "hosts: myhostname resolve [!UNAVAIL=return] files dns\n"
