@@ -18,12 +18,14 @@ TRUST_BUNDLE = "etc/ssl/certs/ca-certificates.crt"
 
 
 class Guest:
-    """A subclass gives `write`, `link`, `run`, `start`, `shut_down` and `wait_until`."""
+    """A subclass mounts `root`, and gives `run`, `start`, `shut_down` and `wait_until`."""
 
     def __init__(self, image, azure):
         self.image, self.process = image, None
         self.fabric = Fabric(azure)
         self.folder = Path(tempfile.mkdtemp(prefix="machine-", dir=CACHE))
+        self.root = self.folder / "root"
+        self.root.mkdir()
         self.key = Path(shutil.copy(admin_key(), self.folder))
         self.vault_root = (azure.ca_file if azure else image / VAULT_ROOT).read_text()
 
@@ -36,6 +38,19 @@ class Guest:
         print("reported to the wire server:", self.fabric.reports)
         self.fabric.close()
         shutil.rmtree(self.folder)
+
+    def path(self, path):
+        return self.root / path.lstrip("/")
+
+    def write(self, path, content, mode=0o644):
+        self.path(path).parent.mkdir(parents=True, exist_ok=True)
+        self.path(path).write_bytes(content.encode() if isinstance(content, str) else content)
+        self.path(path).chmod(mode)
+
+    def link(self, path, target):
+        self.path(path).parent.mkdir(parents=True, exist_ok=True)
+        self.path(path).unlink(missing_ok=True)
+        self.path(path).symlink_to(target)
 
     def fittings(self):
         """The files that tie an image to this test's stand-ins."""

@@ -39,10 +39,10 @@ class Machine(Guest):
     def __init__(self, image, azure=None, agent=AGENT, on_disk=False, noexec_var=False):
         super().__init__(CACHE / "containers" / image, azure)
         self.leader, self.on_disk, self.noexec_var = None, on_disk, noexec_var
-        for name in ("storage", "root", "dmi"):
+        for name in ("storage", "dmi"):
             (self.folder / name).mkdir()
         self.storage = (Ext4Disk if on_disk else MemoryDisk)(self.folder / "storage")
-        self.disk, self.root = self.storage.folder / "disk", self.folder / "root"
+        self.disk = self.storage.folder / "disk"
         self._lay_fittings()
         self._mount_root()
 
@@ -81,20 +81,8 @@ class Machine(Guest):
         layers = f"lowerdir={lower},upperdir={self.disk},workdir={work}"
         mount("overlay", "overlay", self.root, f"{layers},index=off,metacopy=off")
 
-    def path(self, path):
-        return self.root / path.lstrip("/")
-
-    def write(self, path, content, mode=0o644):
-        self.path(path).parent.mkdir(parents=True, exist_ok=True)
-        self.path(path).write_bytes(content.encode() if isinstance(content, str) else content)
-        self.path(path).chmod(mode)
-
     def read(self, path):
         return self.path(path).read_text(errors="replace") if self.path(path).exists() else ""
-
-    def link(self, path, target):
-        self.path(path).unlink(missing_ok=True)
-        self.path(path).symlink_to(target)
 
     def seed(self, user_data, instance="i-1", as_user_data=False):
         """A container has no drive, so ovf-env.xml starts where cloud-init keeps its copy."""
