@@ -1,19 +1,13 @@
 """Timing, tables, and a direct way to fill the emulator's vault."""
 
 import base64
-import http.client
-import json
 import random
-import ssl
 import statistics
 import subprocess
 import tempfile
 import time
-import urllib.parse
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-
-from support.emulator import Emulator
 
 Command = Sequence[str | Path]
 
@@ -52,22 +46,3 @@ def cloud_config(size: int, seed: int = 0) -> bytes:
             f"    {line}\n" for line in lines
         )
     return text.encode()
-
-
-def put_secrets(azure: Emulator, secrets: Iterable[tuple[str, Mapping[str, object]]]) -> None:
-    trust = ssl.create_default_context(cafile=azure.ca_file)
-    connection = http.client.HTTPSConnection("127.0.0.1", azure.port, context=trust)
-    audience = azure.variables["BOOTSEAL_VAULT_SUFFIX"].split(":")[0]
-    form = {
-        "client_id": azure.variables["AZURE_CLIENT_ID"],
-        "client_secret": azure.variables["AZURE_CLIENT_SECRET"],
-        "scope": f"https://{audience}/.default",
-    }
-    login = f"/{azure.variables['AZURE_TENANT_ID']}/oauth2/v2.0/token"
-    connection.request("POST", login, urllib.parse.urlencode(form))
-    token = {"Authorization": f"Bearer {json.load(connection.getresponse())['access_token']}"}
-    for name, body in secrets:
-        connection.request("PUT", f"/secrets/{name}?api-version=7.5", json.dumps(body), token)
-        response = connection.getresponse()
-        assert response.status == 200, response.read()
-        response.read()

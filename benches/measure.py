@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from boot import boot
-from common import cloud_config, median_ms, milliseconds, put_secrets, seconds_and_mib, table
+from common import cloud_config, median_ms, milliseconds, seconds_and_mib, table
 from fetch import fetch
 from support.emulator import TARGET, Emulator
 from support.isolation import assert_isolated
@@ -59,8 +59,7 @@ def vault(_: Path) -> None:
                 }
                 body = {"value": head, "contentType": "application/vnd.bootseal.head"}
                 names = (f"bootseal-{random.randbytes(16).hex()}" for _ in range(count - 1))
-                put_secrets(
-                    azure,
+                azure.put_secrets(
                     ((name, body | {"tags": tags | {"bootseal-head": name}}) for name in names),
                 )
                 azure.configure(throttling=True, latency_ms=20)

@@ -67,5 +67,7 @@ def output_file(config: Dict[str, Any]) -> Optional[str]:
     """Where the scripts' output goes, if not to the journal alone."""
     from cloudinit import util
 
-    path = re.search(r"(?:>|\btee\s(?:.*\s)?)\s*(/\S+)", util.get_output_cfg(config, "final")[0] or "")
+    path = re.search(
+        r"(?:>|\btee\s(?:.*\s)?)\s*(/\S+)", util.get_output_cfg(config, "final")[0] or ""
+    )
     return path.group(1) if path else None

@@ -83,7 +83,9 @@ def warned(record: logging.LogRecord) -> None:
     where = logs.place(record.pathname, record.lineno)
     if walking or record.name == "cloudinit.handlers":
         if "empty cloud config" not in repr(record.args):
-            evidence.doubt("part-skipped", "cloud-init warned of a part of the payload, at " + where)
+            evidence.doubt(
+                "part-skipped", "cloud-init warned of a part of the payload, at " + where
+            )
     elif record.filename == "cc_write_files.py":
         evidence.doubt("file-skipped", "cloud-init warned of a write_files entry, at " + where)
 

@@ -5,10 +5,9 @@ import subprocess
 
 import pytest
 from support.compare import canaries
+from support.judge import ALL_RIGHTS, GIVE_UP, last_report
 from support.payloads import CANARY, IMAGE_FILES, KUBEADM, SMALL, mime
 
-GIVE_UP = ("--node-boot-deadline=0s", "--node-deadline=0s")
-ALL_RIGHTS = ["get", "delete", "purge"]
 ONE_BOOT = "image-per-boot\nimage-per-instance\nruncmd\n"
 
 
@@ -118,6 +117,7 @@ def test_a_missing_agent_is_an_error_until_it_is_installed(new_machine, azure, c
     machine = new_machine(azure.seal(SMALL), azure, agent=None)
     machine.boot()
     assert_loud_and_reachable(machine, "bootseal-agent is not installed")
+    assert last_report(machine) == ("failed", "pending", "no-agent")
     machine.install_agent()
     if cure == "run":
         assert machine.agent_status()["state"] == "failed"
@@ -171,70 +171,14 @@ def test_a_machine_with_plain_user_data_is_left_alone(new_machine, azure):
     assert azure.requests() == []
 
 
-def behind_jinja(yaml):
-    """Sealing cannot check what a statement renders to."""
-    return "## template: jinja\n#cloud-config\n{% if true %}" + yaml + "{% endif %}\n"
-
-
-KEPT = {
-    "scale set": (SMALL, {"scale_set": True}, "done"),
-    "ephemeral OS disk": (SMALL, {"ephemeral_disk": True}, "done"),
-    "metadata is unreadable": (
-        SMALL,
-        {"faults": [{"path": "/instance/", "action": "not_json"}]},
-        "done",
-    ),
-    "may not delete": (SMALL, {"principals": None}, "done"),
-    "ended in error": (behind_jinja(f"runcmd:\n  - echo {CANARY}: b\n"), {}, "error"),
-    "failed on an earlier boot": (
-        SMALL + "  - systemctl reboot\n  - sleep 30\nwrite_files: [{path: /proc/no/such}]\n",
-        {},
-        "done",
-    ),
-    "warned of a part": (behind_jinja(f"runcmd: [{CANARY}\n"), {}, "done"),
-}
-
-
-@pytest.mark.parametrize("reason", KEPT)
-def test_the_secrets_are_kept_and_the_machine_still_retires(new_machine, azure, reason):
-    payload, config, status = KEPT[reason]
-    machine = new_machine(azure.seal(payload, "--node-deadline=1s"), azure)
-    if "principals" in config:
-        azure.set_principal("node", rights=["get"])
-    else:
-        azure.configure(**config)
-    machine.boot()
-    report = machine.agent_status()
-    assert (report["state"], machine.cloud_init_status()) == ("retired", status)
-    assert reason in report["secrets"]["reason"]
-    assert len(azure.state()["secrets"]) == 1
-    assert canaries(machine) == []
-
-
-def test_a_deletion_that_fails_is_finished_on_the_next_boot(new_machine, azure):
-    machine = new_machine(azure.seal(SMALL, "--node-deadline=1s"), azure)
-    azure.configure(read_only=True)
-    machine.boot()
-    report = machine.agent_status()
-    assert (report["state"], report["secrets"]["state"], report["last_error"]["exit"]) == (
-        "retired",
-        "pending",
-        75,
-    )
-    assert (machine.cloud_init_status(), canaries(machine)) == ("done", [])
-    azure.configure(read_only=False)
-    machine.reboot()
-    assert azure.is_empty()
-
-
 def test_an_include_that_cannot_be_read_is_an_error_that_does_not_quote_it(new_machine, azure):
     machine = new_machine(azure.seal(f"#include\nfile:///srv/{CANARY}\n"), azure)
     machine.boot()
     report = machine.agent_status()
     # cloud-init either gives up on such a payload or warns; both must keep the secret.
-    assert report["state"] == "failed" or "warned" in report["secrets"]["reason"]
+    assert report["cause"] in ("hand-off", "part-skipped")
     assert len(azure.state()["secrets"]) == 1
-    assert set(canaries(machine)) <= {"/run/bootseal/payload"}
+    assert canaries(machine) == []
     assert machine.ssh("echo in").stdout == "in\n"
 
 

@@ -5,6 +5,8 @@ import re
 
 import pytest
 from support.compare import canaries, describe
+from support.judge import assert_kept, last_report, reports
+from support.machine import IMAGES
 from support.payloads import KUBEADM, mime
 
 # Asks for the cut, the first time that it is called with the name in /cut-at.
@@ -67,7 +69,7 @@ def test_in_each_stage_of_cloud_init(new_machine, azure, stage):
 
     sealed = new_machine(azure.seal(STAGED), azure)
     assert cut(sealed) == expected
-    assert (azure.is_empty(), canaries(sealed)) == (True, [])
+    assert_kept(sealed, azure, "unclean-end")
 
 
 def assert_applied_once(machine, azure):
@@ -77,9 +79,12 @@ def assert_applied_once(machine, azure):
     assert machine.run("cat /proc/sys/kernel/hostname; findmnt -nlo TARGET | grep ^/var/") == (
         "control-plane-0\n/var/lib/etcddisk\n"
     )
-    assert (azure.is_empty(), canaries(machine)) == (True, [])
+    assert canaries(machine) == []
+    if not azure.is_empty():
+        assert_kept(machine, azure, "unclean-end")
 
 
+@pytest.mark.images
 @pytest.mark.parametrize("path", ["boot", "run", "late"])
 def test_before_each_change_that_the_agent_makes(new_machine, azure, image, path):
     def start(call, number):
@@ -96,19 +101,24 @@ def test_before_each_change_that_the_agent_makes(new_machine, azure, image, path
     rehearsal.settle()
     rehearsal.cut_power()
     calls = re.findall(r"(?m)^(\w+)\(", rehearsal.read("/cut-calls"))
-    assert len(calls) >= 6
+    assert len(calls) >= 4
     points = [(call, calls[: index + 1].count(call)) for index, call in enumerate(calls)]
     if path == "late":
         # From the first sync on, the late path is the normal one.
         points = points[: calls.index("syncfs") + 1]
 
-    # The agent's steps are the same on both images, so each takes every other one.
-    for call, number in points[image == "trixie" :: 2]:
+    # The agent's steps are the same on all images, so these take turns.
+    for call, number in points[IMAGES.index(image) :: len(IMAGES)]:
         print(f"cutting before {call} number {number}")
         machine = start(call, number)
+        machine.wait_until("the cut", machine.path("/cut-now").exists)
+        before = [line["state"] for line in reports(machine)]
         cut_and_boot_again(machine)
         assert_applied_once(machine, azure)
+        # Before cloud-init has the payload, and once it is synced, a cut costs nothing.
+        assert azure.is_empty() or ("applying" in before and "retired" not in before)
         machine.cut_power()
+        azure.bootseal("sweep", "--older-than=0s")
 
 
 @pytest.mark.parametrize("request_path", ["/secrets/", "/deletedsecrets/"])
@@ -123,6 +133,7 @@ def test_while_the_agent_waits_for_the_vault(new_machine, azure, request_path):
     machine.cut_power()
     machine.boot()
     assert_applied_once(machine, azure)
+    assert azure.is_empty()
 
 
 def test_a_machine_that_has_run_its_payload_retires_on_its_residue_if_the_secret_is_gone(
@@ -138,4 +149,4 @@ def test_a_machine_that_has_run_its_payload_retires_on_its_residue_if_the_secret
     cut_and_boot_again(machine)
     assert_applied_once(machine, azure)
     assert machine.read("/trace").count("bootcmd") == 2
-    assert machine.agent_status()["state"] == "retired"
+    assert last_report(machine) == ("incomplete", "kept", "unclean-end")

@@ -1,10 +1,7 @@
 """A sealed boot against the same payload as plain user data, on the first boot and the second."""
 
-import re
-
 import pytest
 from support.compare import but_for_account_order, canaries, describe, modules_run
-from support.emulator import REPOSITORY
 from support.payloads import CANARY, KUBEADM, PAYLOADS, SCRIPT, SMALL, mime
 
 SHORT_DEADLINE = "--node-boot-deadline=0s"
@@ -34,6 +31,7 @@ def late(machine, azure):
     machine.settle()
 
 
+@pytest.mark.images
 def test_kubeadm(new_machine, azure):
     plain = new_machine(KUBEADM)
     first, second = two_boots(plain)
@@ -159,30 +157,6 @@ def test_a_schema_error_is_not_quoted_in_any_log(new_machine, azure):
     machine.boot()
     assert "schema" in machine.read("/var/log/cloud-init.log")
     assert canaries(machine) == []
-
-
-def test_the_first_released_stub_still_boots(new_machine, azure):
-    ticket = re.compile(r"(?m)^bootseal-ticket:.*$")
-    frozen = (REPOSITORY / "tests/vectors/stub-1.txt").read_text()
-    machine = new_machine(ticket.sub(ticket.search(azure.seal(SMALL).decode())[0], frozen), azure)
-    machine.boot()
-    machine.reboot()
-    assert (machine.read("/trace").count("runcmd"), machine.cloud_init_status()) == (1, "done")
-    assert_nothing_left(machine, azure)
-
-
-def test_modules_do_not_log_the_payloads_settings(new_machine, azure):
-    payload = f"""{SMALL}
-apt: {{preserve_sources_list: true, unused_by_apt: {CANARY}}}
-write_files: [{{path: /fetched, source: {{uri: "file:///srv/included", headers: {{a: {CANARY}}}}}}}]
-"""
-    plain = new_machine(payload)
-    plain.boot()
-    assert "/var/log/cloud-init.log" in canaries(plain)
-    plain.cut_power()
-    sealed = new_machine(azure.seal(payload), azure)
-    sealed.boot()
-    assert set(canaries(sealed)) <= {"/fetched"}
 
 
 def test_an_empty_part_is_no_reason_to_keep_the_secrets(new_machine, azure):

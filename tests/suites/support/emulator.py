@@ -1,8 +1,11 @@
 """`bootseal emulate` as a child process, and the programs pointed at it."""
 
+import http.client
 import json
 import os
+import ssl
 import subprocess
+import urllib.parse
 import urllib.request
 from pathlib import Path
 
@@ -68,6 +71,25 @@ class Emulator:
 
     def requests(self, **wanted):
         return [r for r in self.state()["requests"] if wanted.items() <= r.items()]
+
+    def put_secrets(self, secrets):
+        """Fills the vault directly, from pairs of a name and a request's body."""
+        trust = ssl.create_default_context(cafile=self.ca_file)
+        connection = http.client.HTTPSConnection("127.0.0.1", self.port, context=trust)
+        audience = self.variables["BOOTSEAL_VAULT_SUFFIX"].split(":")[0]
+        form = {
+            "client_id": self.variables["AZURE_CLIENT_ID"],
+            "client_secret": self.variables["AZURE_CLIENT_SECRET"],
+            "scope": f"https://{audience}/.default",
+        }
+        login = f"/{self.variables['AZURE_TENANT_ID']}/oauth2/v2.0/token"
+        connection.request("POST", login, urllib.parse.urlencode(form))
+        token = {"Authorization": f"Bearer {json.load(connection.getresponse())['access_token']}"}
+        for name, body in secrets:
+            connection.request("PUT", f"/secrets/{name}?api-version=7.5", json.dumps(body), token)
+            response = connection.getresponse()
+            assert response.status == 200, response.read()
+            response.read()
 
     def is_empty(self):
         state = self.state()

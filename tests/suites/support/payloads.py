@@ -63,6 +63,19 @@ def mime(*parts):
     return text + "--MIMEBOUNDARY--\r\n"
 
 
+def beside(*stubs):
+    """Whole MIME messages as the parts of another."""
+    return mime().replace(
+        "--MIMEBOUNDARY--",
+        "".join(f"--MIMEBOUNDARY\r\n{s}\r\n" for s in stubs) + "--MIMEBOUNDARY--",
+    )
+
+
+def behind_jinja(yaml):
+    """Sealing cannot check what a statement renders to."""
+    return "## template: jinja\n#cloud-config\n{% if true %}" + yaml + "{% endif %}\n"
+
+
 APPENDING = "#cloud-config\nmerge_how: list(append)+dict(recurse_array)+str()\n"
 
 PAYLOADS = {

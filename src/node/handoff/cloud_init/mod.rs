@@ -239,9 +239,10 @@ impl CloudInit {
         let scripts: BTreeSet<_> =
             disk::text(&self.root.memory("scripts"))?.lines().map(Into::into).collect();
         self.keep_scripts(&scripts, &mut state.scripts_on_disk)?;
-        // The first stage of a boot reads this before any part handler runs.
+        // The first stage of a boot reads this before any part handler runs. A link that a power
+        // cut has left dangling is the hand-off's to mend, with the host name that it has cost.
         let merged = self.instance(MERGED);
-        if merged.is_symlink() {
+        if merged.is_symlink() && merged.exists() {
             files::write(&merged, disk::read(&self.store.path(RESIDUE[0]))?.unwrap_or_default())?;
         }
         Ok(())
