@@ -18,7 +18,7 @@ def tickets(parts: List[Any]) -> Set[bytes]:
 
 
 def is_exposed(datasource: Any, parts: List[Any]) -> bool:
-    """Whether the stub is in Azure's user data, which any process can ask the metadata service for."""
+    """Whether the stub is in Azure's user data, which the metadata service gives any process."""
     compute = (datasource.metadata.get("imds") or {}).get("compute") or {}
     try:
         public = base64.b64decode(compute.get("userData") or "")

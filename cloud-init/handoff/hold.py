@@ -9,13 +9,11 @@ from . import evidence, files, modules
 
 # These run under semaphores of their own, `config_held_NAME`. So nothing has to be undone when the
 # payload comes, even after a power cut.
-FOR_A_LOGIN = """
-    seed_random set_hostname ca_certs users_groups ssh set_passwords keys_to_console
-""".split()
+FOR_A_LOGIN = ["seed_random", "set_hostname", "ca_certs", "users_groups", "ssh", "set_passwords"]
+FOR_A_LOGIN += ["keys_to_console"]
 # All that these read is in the residue, so they do what they would with the payload.
-ON_THE_RESIDUE = """
-    bootcmd growpart resizefs disk_setup mounts set_hostname update_hostname update_etc_hosts
-""".split()
+ON_THE_RESIDUE = ["bootcmd", "growpart", "resizefs", "disk_setup", "mounts"]
+ON_THE_RESIDUE += ["set_hostname", "update_hostname", "update_etc_hosts"]
 
 
 def stand_ins(instance: str, has_residue: bool) -> List[str]:

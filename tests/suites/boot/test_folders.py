@@ -106,7 +106,7 @@ def resuming(path, *more):
     unit = "[Service]\\nType=oneshot\\nExecStart=%s resume\\n[Install]\\nWantedBy=multi-user.target"
     return script(
         '[ "$1" ] && { echo phase-2 $(cat ' + SCRIPTS + "/work/state) >>/trace; exit; }",
-        f'printf "{unit}\\n" "{path}" >/run/unit && mv /run/unit /etc/systemd/system/resume.service',
+        f'printf "{unit}\\n" "{path}" >/etc/systemd/system/resume.service',
         "systemctl enable resume.service",
         'cd "$(dirname "$0")" && mkdir work && echo saved >work/state',
         *more,
