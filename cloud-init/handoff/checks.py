@@ -10,6 +10,8 @@ from . import evidence, modules
 from .residue import body_of
 
 TICKET = re.compile(rb"(?m)^\s*(bootseal-ticket:\S+)")
+# As commands, and not as a crontab's `@reboot` or the `mode:` of power_state.
+SHUTDOWN = re.compile(rb"(?<![@\w])(?<!mode: )(reboot|shutdown|poweroff|halt|kexec|init [06])\b")
 
 
 def tickets(parts: List[Any]) -> Set[bytes]:
@@ -61,6 +63,17 @@ def file_modules(instance: str, config: Dict[str, Any]) -> List[str]:
             message = "this cloud-init ignores the source of write_files entry %d" % number
             evidence.doubt("file-skipped", message)
     return sorted(name for name in names if not modules.has_run(instance, name))
+
+
+def may_shut_down(parts: List[Any], config: Dict[str, Any]) -> List[str]:
+    """The modules in which the payload itself may end the boot. `*` is all of them.
+
+    Nothing shows who asked for a shutdown, so one that cuts any other module short is a doubt.
+    """
+    if any(SHUTDOWN.search(body_of(part)) for part in parts):
+        return ["*"]
+    keys = ("package_reboot_if_required", "apt_reboot_if_required")
+    return ["package_update_upgrade_install"] if any(map(config.get, keys)) else []
 
 
 def output_file(config: Dict[str, Any]) -> Optional[str]:

@@ -54,10 +54,7 @@ def settle(instance: str, has_runcmd: bool) -> List[str]:
             # The module that writes it comes later, and may have run on an earlier boot.
             files.write(files.SCRIPTS + name, "")
             files.remove(modules.semaphore(instance, "runcmd"))
-        if os.path.exists(files.SCRIPTS + name):
-            # The first read changes this time, which shows the agent that the script was started.
-            os.utime(files.SCRIPTS + name, (0, os.path.getmtime(files.SCRIPTS + name)))
-        else:
+        if not os.path.exists(files.SCRIPTS + name):
             os.unlink(instance + "scripts/" + name)
     mirror(instance)
     return linked_scripts(instance)

@@ -18,8 +18,10 @@ from . import evidence
 # These log the names of stages, modules, semaphores and disks, and text that is in the residue.
 HARMLESS_CODE = re.compile(
     r".*/cloudinit/(cmd/main|config/modules|config/cc_final_message|helpers|signal_handler"
-    r"|reporting/.*|sources/.*)\.py$"
+    r"|sources/.*)\.py$"
 )
+# The start and end of each stage and module, which `cloud-init analyze` reads.
+EVENTS = ("cloudinit.reporting.start.", "cloudinit.reporting.finish.")
 # From the record's making to the code that worded it, through logging and cloud-init's wrappers.
 CALLS = 8
 
@@ -46,7 +48,8 @@ class Censor:
 
 def censor(record: logging.LogRecord, frame: Optional[FrameType]) -> None:
     author = author_of(record.msg, frame)
-    if not HARMLESS_CODE.match(author or sender_of(record, frame)):
+    is_harmless = HARMLESS_CODE.match(author or sender_of(record, frame))
+    if not is_harmless and not record.name.startswith(EVENTS):
         record.msg, record.args = filled_in(record) if author else withheld(record), ()
     # A traceback ends in the exception's text.
     _, error, trace = record.exc_info or (None, None, None)

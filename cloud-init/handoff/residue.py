@@ -18,13 +18,21 @@ def write(
     state: str, instance: str, parts: List[Any], config: Dict[str, Any], always: Set[str]
 ) -> None:
     keys = keys_of(always).union(KEYS)
-    kept = dump({key: value for key, value in config.items() if key in keys})
+    kept = dump({**no_default_user(config), **{k: v for k, v in config.items() if k in keys}})
     residue = MIMEMultipart(boundary="bootseal-residue")
     for part in lasting_parts(instance, parts, always):
         residue.attach(new_part(part.get_content_type(), part.get_filename(), body_of(part)))
     residue.attach(new_part("text/cloud-config", "bootseal-residue", kept.encode()))
     files.replace(state + "residue.yaml", kept)
     files.replace(state + "residue", str(residue))
+
+
+def no_default_user(config: Dict[str, Any]) -> Dict[str, Any]:
+    """A restored disk makes its accounts again, and must not gain one that the payload left out."""
+    users = config.get("users", ["default"]) or []
+    names = users.split(",") if isinstance(users, str) else users
+    names = [user.get("name") if isinstance(user, dict) else str(user).strip() for user in names]
+    return {} if "default" in names else {"users": []}
 
 
 def keys_of(modules: Set[str]) -> Set[str]:

@@ -35,6 +35,9 @@ walking = False
 wrapped = False
 # What the latest walk gave cloud-init, as of the start of the present stage.
 latest: Dict[str, Any] = {}
+running = ""
+# Its folder, once the payload's scripts have started under a semaphore in this process.
+scripts_instance = ""
 
 
 def enter_later_stages(system: Dict[str, Any]) -> None:
@@ -68,12 +71,16 @@ def logging_setups(config: Dict[str, Any]) -> List[str]:
 def attend() -> None:
     """Does nothing the second time in a process."""
     global wrapped
+    from cloudinit import sources
     from cloudinit.cloud import Cloud
     from cloudinit.config.modules import Modules
 
     if not wrapped:
         Cloud.run, Modules.run_section = witnessed(Cloud.run), concluded(Modules.run_section)
         wrapped = True
+        # In a process that starts now, the datasource would be cached with the merged config.
+        if os.path.exists(files.RUN + links.MERGED):
+            sources.pkl_store = lambda *_: True
     is_censored = isinstance(logging.getLogRecordFactory(), logs.Censor)
     if os.path.exists(files.RUN + "payload") and not is_censored:
         logging.setLogRecordFactory(logs.Censor(warned))
@@ -88,6 +95,9 @@ def warned(record: logging.LogRecord) -> None:
             )
     elif record.filename == "cc_write_files.py":
         evidence.doubt("file-skipped", "cloud-init warned of a write_files entry, at " + where)
+    # This module only warns when it cannot make a partition or a file system.
+    elif running == "disk_setup":
+        evidence.doubt("module-failed", "cloud-init's module disk_setup warned, at " + where)
 
 
 def witnessed(run: Any) -> Any:
@@ -101,10 +111,15 @@ def witnessed(run: Any) -> Any:
             return run(cloud, name, functor, *args, **kwargs)
 
         def handle(*args: Any, **kwargs: Any) -> Any:
+            global running
             if module == "scripts_user":
-                links.mirror(cloud.paths.get_ipath() + "/")
+                attend_scripts(cloud.paths.get_ipath() + "/")
             evidence.note("started", module=module)
-            result = functor(*args, **kwargs)
+            running = module
+            try:
+                result = functor(*args, **kwargs)
+            finally:
+                running = ""
             evidence.note("ended", module=module)
             return result
 
@@ -121,6 +136,28 @@ def witnessed(run: Any) -> Any:
     return wrapper
 
 
+def attend_scripts(instance: str) -> None:
+    global scripts_instance
+    from cloudinit import subp
+
+    start = subp.subp
+
+    def noted(command: Any, *args: Any, **kwargs: Any) -> Any:
+        if running == "scripts_user":
+            evidence.note("script", name=os.path.basename(command[-1]))
+        return start(command, *args, **kwargs)
+
+    subp.subp = noted
+    links.mirror(instance)
+    scripts_instance = instance if modules.has_run(instance, "scripts_user") else ""
+
+
+def check_rearmed(instance: str) -> None:
+    """Removing that semaphore is a known way to have scripts run on the next boot too."""
+    if instance and modules.was_taken(instance) and not modules.has_run(instance, "scripts_user"):
+        evidence.doubt("runs-again", "the payload has its scripts run again on the next boot")
+
+
 def failure(error: Exception) -> str:
     scripts = re.match(r"Runparts: \d+ failures \((.*)\) in", str(error))
     return "the script %s failed" % scripts.group(1) if scripts else evidence.describe(error)
@@ -134,6 +171,7 @@ def concluded(run_section: Any) -> Any:
         latest = (evidence.noted("pass") or [{}])[-1]
         ran, failures = run_section(self, section)
         if latest.get("given") == "payload":
+            check_rearmed(scripts_instance)
             evidence.note("stage", stage=section.split("_")[1])
         # In the last stage, since mounts and other units may require the first.
         elif latest.get("given") == "nothing" and section == "cloud_final_modules":

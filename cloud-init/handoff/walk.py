@@ -171,6 +171,7 @@ class Walk:
             "taken",
             modules=checks.file_modules(self.instance, self.config),
             scripts=[] if modules.has_run(self.instance, "scripts_user") else scripts,
+            may_shut_down=checks.may_shut_down(self.payload, merged),
             output=checks.output_file(merged),
         )
 

@@ -67,8 +67,10 @@ words! {
         SeveralStubs = "several-stubs",
         /// A module or script has been running for a long time.
         Stalled = "stalled",
-        /// cloud-init stopped before the end of its last stage.
+        /// cloud-init stopped before the end of a module, or of its last stage.
         Unfinished = "unfinished",
+        /// The payload has made cloud-init run its scripts on the next boot too.
+        RunsAgain = "runs-again",
         /// A script, such as `runcmd`, failed.
         ScriptFailed = "script-failed",
         /// Another module failed.

@@ -6,13 +6,14 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::handoff::Given;
 use super::handoff::cloud_init::{CloudInit, Offer};
+use super::host::SHUTDOWN;
 use super::plan::{self, Action, Attempt, Fetch, Retirement, Role, Stop};
 use super::sight::{Depth, Sight};
 use super::store::{End, Lock, Removal, Store};
 use super::{Agent, BOOT_DEADLINE, Error, Fetcher, disk};
 use crate::azure::ReadError;
 use crate::envelope::Pin;
-use crate::{Payload, Ticket};
+use crate::{Explain, Payload, Ticket};
 
 const RUN_DEADLINE: Duration = Duration::from_secs(3600);
 /// The most that the agent adds to a shutdown.
@@ -50,8 +51,11 @@ impl Agent {
         let mut executor = Executor::new(self, Role::Watch, None);
         let keep_going = async {
             sleep(WATCH_POLL[0]).await;
+            let mut last = String::new();
             while let Err(error) = executor.finish().await {
-                tracing::warn!(hint = crate::Explain::hint(&error), "{error}");
+                if std::mem::replace(&mut last, error.to_string()) != last {
+                    tracing::warn!(hint = error.hint(), "{error}");
+                }
                 executor.attempt.fetch = Fetch::GivenUp;
                 drop(executor.conclude(Err(error)).await);
                 executor.pause().await;
@@ -61,7 +65,7 @@ impl Agent {
             () = keep_going => return Ok(()),
             _ = stop => {}
         }
-        if !self.host.is_stopping()? {
+        if self.host.jobs(&[SHUTDOWN])?.is_empty() {
             return Ok(());
         }
         executor.attempt.signalled = true;
@@ -127,7 +131,7 @@ impl<'a> Executor<'a> {
                 sight.guest.migrate(&*self.agent.host, &mut sight.state)?;
                 continue;
             }
-            let action = self.decide(&mut sight)?;
+            let action = self.decide(&sight);
             // All that a look adds can be seen again in this boot, so neither the boot's haste
             // nor a full disk loses anything here.
             if self.attempt.role != Role::Boot && !sight.needs_migration {
@@ -141,19 +145,15 @@ impl<'a> Executor<'a> {
         }
     }
 
-    fn decide(&mut self, sight: &mut Sight) -> Result<Action, Error> {
-        // A machine that has had its payload needs no ticket to finish.
-        if sight.state.boots.is_empty() && self.given.is_none() && sight.ticket.is_err() {
-            std::mem::replace(&mut sight.ticket, Ok(None))?;
-        }
+    fn decide(&mut self, sight: &Sight) -> Action {
         let given = self.given.as_ref().map(|given| &given.claim.name);
         self.attempt.replacing = given.is_some() && given != sight.state.name();
         self.attempt.tried_removal = self.next_removal.is_none_or(|at| Instant::now() < at);
-        Ok(match sight.needs_migration {
+        match sight.needs_migration {
             true if self.attempt.role == Role::Boot || sight.seen.stopping => Action::Done,
             true => Action::Wait,
             false => plan::next(&sight.state, &sight.seen, self.attempt),
-        })
+        }
     }
 
     async fn act(&mut self, action: Action, mut sight: Sight, lock: Lock) -> Result<(), Error> {
@@ -180,10 +180,13 @@ impl<'a> Executor<'a> {
                 sight.state.record("restarted cloud-init");
                 sight.save()?;
                 self.attempt.restarted = true;
+                self.agent.start_watcher();
                 sight.guest.restart(host)?;
             }
             Action::Close => {
-                self.make_durable(&mut sight)?;
+                sight.guest.keep_evidence()?;
+                let is_in_a_module = sight.seen.evidence.running.is_some();
+                self.make_durable(&mut sight, is_in_a_module)?;
                 sight.state.record("shut down before cloud-init had finished");
                 sight.save()?;
             }
@@ -191,7 +194,7 @@ impl<'a> Executor<'a> {
             Action::Wipe => sight.guest.wipe(&sight.state, &sight.seen.boot)?,
             Action::WipeScripts => {
                 // A background job may have made a unit, or written beside its script, since.
-                sight.guest.leave_on_disk(&mut sight.state)?;
+                sight.guest.leave_on_disk(&mut sight.state, true)?;
                 sight.save()?;
                 sight.guest.wipe_scripts(host, !sight.state.scripts_on_disk.is_empty())?
             }
@@ -208,7 +211,7 @@ impl<'a> Executor<'a> {
                 disk::remove(&self.agent.root.memory("order.json"))?;
                 sight.guest.install()?;
             }
-            Action::Fail(stop) => return Err(self.error(stop, &sight)?),
+            Action::Fail(stop) => return Err(self.error(stop, sight)?),
         }
         Ok(())
     }
@@ -296,8 +299,8 @@ impl<'a> Executor<'a> {
     }
 
     /// What the payload wrote must last before the state says that it will.
-    fn make_durable(&self, sight: &mut Sight) -> Result<(), Error> {
-        sight.guest.leave_on_disk(&mut sight.state)?;
+    fn make_durable(&self, sight: &mut Sight, has_config: bool) -> Result<(), Error> {
+        sight.guest.leave_on_disk(&mut sight.state, has_config)?;
         self.agent.host.sync()?;
         sight.state.boots.insert(sight.seen.boot.clone(), End::Synced);
         Ok(())
@@ -326,7 +329,7 @@ impl<'a> Executor<'a> {
                 state.record(what);
             }
         }
-        self.make_durable(sight)?;
+        self.make_durable(sight, true)?;
 
         let what = format!(
             "retired: {}",
@@ -349,9 +352,12 @@ impl<'a> Executor<'a> {
         Ok(disk::remove(&self.agent.root.memory("problem.json"))?)
     }
 
-    fn error(&mut self, stop: Stop, sight: &Sight) -> Result<Error, Error> {
+    fn error(&mut self, stop: Stop, sight: Sight) -> Result<Error, Error> {
         Ok(match (stop, self.fetched.take()) {
             (Stop::Fetch, Some((_, Err(error)))) => error.into(),
+            (Stop::NoTicket, _) => {
+                sight.ticket.err().unwrap_or(Error::NotTaken("its stub is gone".into()))
+            }
             (Stop::NoGuest, _) => Error::NoCloudInit,
             (Stop::Unfinished, _) => Error::Unfinished,
             (Stop::AlreadyApplied, _) => Error::AlreadyApplied,

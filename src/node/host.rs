@@ -19,7 +19,10 @@ use crate::settings::{self, Settings, Side};
 use crate::ticket::Roots;
 
 pub const UNIT: &str = "bootseal-agent.service";
-pub const WATCHER: &str = "bootseal-watch.service";
+/// It has a job while the machine shuts down. Before systemd 246, `is-system-running` does not
+/// show a shutdown that interrupts the boot.
+pub const SHUTDOWN: &str = "shutdown.target";
+const WATCHER: &str = "bootseal-watch.service";
 
 /// The tests stand a model of a machine in its place.
 pub trait Host: Send + Sync {
@@ -27,7 +30,6 @@ pub trait Host: Send + Sync {
     fn trusted_roots(&self) -> Option<Roots>;
     /// On the clock that Python calls monotonic.
     fn uptime(&self) -> Duration;
-    fn is_stopping(&self) -> Result<bool, Error>;
     /// Those of `units` that are starting or stopping, or waiting to.
     fn jobs(&self, units: &[&str]) -> Result<Vec<String>, Error>;
     /// Starts `bootseal-agent watch` in a unit, unless it is running.
@@ -94,12 +96,15 @@ impl Host for System {
         nix::time::ClockId::CLOCK_MONOTONIC.now().map(Into::into).unwrap_or_default()
     }
 
-    fn is_stopping(&self) -> Result<bool, Error> {
-        Ok(output("systemctl", &["is-system-running"])?.1 == "stopping")
-    }
-
     fn jobs(&self, units: &[&str]) -> Result<Vec<String>, Error> {
-        let jobs = run("systemctl", &[&["list-jobs", "--no-legend", "--full"], units].concat())?;
+        let list = || run("systemctl", &[&["list-jobs", "--no-legend", "--full"], units].concat());
+        // systemd does not answer while a package upgrade re-executes it.
+        let jobs = (0..5).fold(list(), |listed, _| {
+            listed.or_else(|_| {
+                std::thread::sleep(Duration::from_secs(1));
+                list()
+            })
+        })?;
         Ok(jobs.split_whitespace().filter(|word| units.contains(word)).map(Into::into).collect())
     }
 
@@ -114,6 +119,8 @@ impl Host for System {
             "Before=shutdown.target cloud-config.service cloud-final.service",
             "After=network.target systemd-resolved.service local-fs.target",
             "IgnoreOnIsolate=yes",
+            // Or the signal would also reach the first programs that it runs in answer.
+            "KillMode=mixed",
             "LimitCORE=0",
         ];
         match start_unit(WATCHER, &properties, &[&agent.to_string_lossy(), "watch"]) {
@@ -151,7 +158,7 @@ impl Host for System {
     }
 
     fn mount_memory(&self, folder: &Path, like: &Path) -> Result<(), Error> {
-        let mut flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_STRICTATIME;
+        let mut flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
         let model = statvfs(like).map_err(failed("read", like))?;
         flags.set(MsFlags::MS_NOEXEC, model.flags().contains(FsFlags::ST_NOEXEC));
         let mounted = mount(Some("bootseal"), folder, Some("tmpfs"), flags, Some("mode=0755"));

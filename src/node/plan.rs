@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 
 use super::handoff::{Activity, Evidence, Given};
-use super::store::{Doubt, End, Removal, Seal, State, Task};
+use super::store::{Doubt, End, Removal, Seal, Secrets, State, Task};
 use crate::format::report::Cause;
 
 /// Who is asking.
@@ -25,10 +25,14 @@ pub struct Seen {
     pub boot: String,
     /// The seal of the machine's own ticket.
     pub seal: Option<Seal>,
+    /// It has a ticket that cannot be read.
+    pub has_bad_ticket: bool,
     pub stopping: bool,
     pub activity: Activity,
     pub unit: Unit,
     pub evidence: Evidence,
+    /// That of the last boot that a shutdown cut short.
+    pub earlier: Option<Evidence>,
     /// The boots with the payload that the guest remembers. It forgets them with its semaphores.
     pub remembered: BTreeSet<String>,
     /// The payload has got as far as its own scripts, on this boot or another.
@@ -113,7 +117,7 @@ pub enum Action {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Retirement {
     Finished,
-    /// The payload disabled the guest or removed the stub, so it has got as far as it ever will.
+    /// The payload's scripts disabled the guest or removed the stub, so it will get no further.
     Disabled,
     /// The payload has run its scripts, and cannot be fetched again.
     Gone,
@@ -124,6 +128,7 @@ pub enum Retirement {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stop {
     Fetch,
+    NoTicket,
     NoGuest,
     NotTaken,
     Unfinished,
@@ -152,7 +157,10 @@ pub fn absorb(state: &mut State, seen: &Seen) {
         if !state.boots.contains_key(boot) {
             state.boots.insert(boot.clone(), End::Open);
             state.last_error = None;
-            state.retired &= *boot != seen.boot;
+            if *boot == seen.boot && std::mem::take(&mut state.retired) {
+                state.doubts.retain(|doubt| doubt.cause != Cause::RunsAgain);
+                (state.secrets, state.removal) = (Secrets::Pending, Removal::Due);
+            }
             state.record("cloud-init took the payload");
         }
     }
@@ -161,13 +169,25 @@ pub fn absorb(state: &mut State, seen: &Seen) {
                        wrote may be lost";
         state.doubt(Doubt::new(Cause::UncleanEnd, message));
     }
-    if this_boot.is_some() {
-        state.unmet.extend(evidence.expected.iter().cloned());
-        state.unmet.retain(|task| !evidence.met.contains(task));
-        state.unwanted_accounts.extend(evidence.unwanted_accounts.iter().cloned());
-        state.output.clone_from(&evidence.output);
-        evidence.doubts.iter().for_each(|doubt| state.doubt(doubt.clone()));
+    if let Some(earlier) = seen.earlier.as_ref().filter(|_| !state.retired) {
+        absorb_work(state, earlier);
+        if let Some(what) = earlier.running.as_ref().filter(|_| !earlier.may_shut_down) {
+            let message = format!("a shutdown that the payload did not ask for cut short {what}");
+            state.doubt(Doubt::new(Cause::Unfinished, message));
+        }
     }
+    if this_boot.is_some() {
+        absorb_work(state, evidence);
+    }
+}
+
+fn absorb_work(state: &mut State, evidence: &Evidence) {
+    state.reached_scripts |= evidence.reached_scripts;
+    state.unmet.extend(evidence.expected.iter().cloned());
+    state.unmet.retain(|task| !evidence.met.contains(task));
+    state.unwanted_accounts.extend(evidence.unwanted_accounts.iter().cloned());
+    state.output.clone_from(&evidence.output);
+    evidence.doubts.iter().for_each(|doubt| state.doubt(doubt.clone()));
 }
 
 /// A retired machine keeps the seal that it applied. Any other takes its ticket's.
@@ -181,6 +201,11 @@ fn adopt(state: &mut State, seal: &Seal) {
         _ => {
             state.seal = Some(seal.clone());
             state.unmet.clear();
+            if !state.boots.is_empty() {
+                let message =
+                    "modules had already run with another seal's payload, and do not run again";
+                state.doubt(Doubt::new(Cause::PartSkipped, message));
+            }
         }
     }
 }
@@ -200,9 +225,11 @@ pub fn last_doubts(state: &State) -> impl Iterator<Item = Doubt> {
 
 /// Whether the machine is done with its payload.
 ///
-/// One that could keep no residue has its secrets still, and takes the payload on its next boot.
+/// One that could keep no residue, or whose scripts are to run again, has its secrets still. It
+/// takes the payload on its next boot.
 pub fn has_retired(state: &State, seen: &Seen) -> bool {
-    let tries_again = !seen.has_residue
+    let runs_again = state.doubts.iter().any(|doubt| doubt.cause == Cause::RunsAgain);
+    let tries_again = (!seen.has_residue || runs_again && !seen.scripts_started)
         && seen.activity != Activity::Absent
         && !state.doubts.is_empty()
         && state.boots.get(&seen.boot) != Some(&End::Synced);
@@ -215,6 +242,7 @@ pub fn next(state: &State, seen: &Seen, attempt: Attempt) -> Action {
         return if attempt.role == Role::Watch { Action::Wait } else { Action::Done };
     }
     let is_taken = seen.evidence.given == Some(Given::Payload);
+    let is_unsealed = seen.seal.is_none() && !seen.has_bad_ticket && state.boots.is_empty();
     let was_forgotten = seen.remembered.is_empty()
         && seen.activity != Activity::Absent
         && !state.boots.is_empty()
@@ -227,7 +255,7 @@ pub fn next(state: &State, seen: &Seen, attempt: Attempt) -> Action {
         after_retirement(state, seen, attempt)
     } else if is_taken {
         with_payload(state, seen, attempt)
-    } else if seen.stopping || seen.seal.is_none() && state.boots.is_empty() && !attempt.replacing {
+    } else if seen.stopping || is_unsealed && !attempt.replacing {
         Action::Done
     } else {
         without_payload(state, seen, attempt)
@@ -250,20 +278,24 @@ fn with_payload(state: &State, seen: &Seen, attempt: Attempt) -> Action {
 
 fn without_payload(state: &State, seen: &Seen, attempt: Attempt) -> Action {
     let is_offered = seen.order == Some(Given::Payload) && !attempt.replacing;
+    let has_ticket = seen.seal.is_some() || attempt.replacing;
+    // A payload that removes the guest's folders takes the semaphore with them.
+    let has_run = !state.boots.is_empty()
+        && (seen.scripts_started || state.reached_scripts && seen.remembered.is_empty());
     let refusal = seen.evidence.refusal.as_ref().map(|refusal| refusal.cause);
     match (attempt.role, seen.activity) {
         (Role::Boot, _) if is_offered || seen.evidence.given.is_some() => return Action::Done,
+        (Role::Boot, _) if !has_ticket => return Action::Fail(Stop::NoTicket),
         (Role::Boot, _) => {}
         (_, Activity::Busy) => return Action::Wait,
         (Role::Watch, _) if seen.unit != Unit::Missing || attempt.fetch == Fetch::GivenUp => {
             return Action::Wait;
         }
-        // The payload has removed the stub, or hidden it under a mount.
-        _ if seen.seal.is_none() && !attempt.replacing => {
+        (_, activity) if has_run && (activity == Activity::Absent || !has_ticket) => {
             return Action::Retire(Retirement::Disabled);
         }
-        (_, Activity::Absent) if state.boots.is_empty() => return Action::Fail(Stop::NoGuest),
-        (_, Activity::Absent) => return Action::Retire(Retirement::Disabled),
+        _ if !has_ticket => return Action::Fail(Stop::NoTicket),
+        (_, Activity::Absent) => return Action::Fail(Stop::NoGuest),
         _ if attempt.restarted => return Action::Fail(Stop::NotTaken),
         // Another pass would see the same stubs, unless a ticket has been given to replace them.
         _ if refusal == Some(Cause::SeveralStubs)
@@ -279,9 +311,7 @@ fn without_payload(state: &State, seen: &Seen, attempt: Attempt) -> Action {
         Fetch::NotTried => Action::Fetch,
         Fetch::Succeeded => Action::Offer,
         Fetch::Gone if attempt.replacing => Action::Fail(Stop::Fetch),
-        Fetch::Gone if seen.scripts_started && !state.boots.is_empty() => {
-            Action::Retire(Retirement::Gone)
-        }
+        Fetch::Gone if has_run => Action::Retire(Retirement::Gone),
         Fetch::Gone if seen.has_predecessor => Action::Retire(Retirement::Inherited),
         Fetch::Gone | Fetch::Failed | Fetch::GivenUp => Action::Fail(Stop::Fetch),
     }

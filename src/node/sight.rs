@@ -2,7 +2,7 @@
 
 use super::handoff::Activity;
 use super::handoff::cloud_init::CloudInit;
-use super::host::UNIT;
+use super::host::{SHUTDOWN, UNIT};
 use super::plan::{self, Scripts, Seen, Unit};
 use super::store::{Problem, Seal, State};
 use super::{Agent, Error, disk};
@@ -39,9 +39,9 @@ impl Agent {
         let (activity, unit, stopping) = match depth {
             Depth::Files => (Activity::Busy, Unit::Due, false),
             Depth::Whole => {
-                let jobs = self.host.jobs(&CloudInit::units().chain([UNIT]).collect::<Vec<_>>())?;
-                // In this order: a stage that a shutdown has cut short must be seen with it.
-                (guest.activity(&jobs), self.unit(&jobs), self.host.is_stopping()?)
+                let units: Vec<_> = CloudInit::units().chain([UNIT, SHUTDOWN]).collect();
+                let jobs = self.host.jobs(&units)?;
+                (guest.activity(&jobs), self.unit(&jobs), jobs.iter().any(|job| job == SHUTDOWN))
             }
         };
         let current = guest.store.load()?;
@@ -52,10 +52,12 @@ impl Agent {
         let seal = ticket.as_ref().ok().and_then(Option::as_ref).map(Seal::of);
         let seen = Seen {
             boot,
+            has_bad_ticket: ticket.is_err(),
             stopping,
             activity,
             unit,
             evidence: guest.evidence()?,
+            earlier: guest.earlier_evidence()?,
             remembered: guest.remembered()?,
             scripts_started: guest.scripts_started(),
             order: guest.order()?,

@@ -147,6 +147,7 @@ impl Agent {
             .map(|doubt| {
                 let hint = match doubt.cause {
                     Cause::UncleanEnd => "check its files, or replace the machine".into(),
+                    Cause::RunsAgain => "the secrets stay until a boot on which it does not".into(),
                     _ => format!("see {logs}"),
                 };
                 problem(doubt.cause, Exit::BadData, &doubt.message, hint)
@@ -214,6 +215,9 @@ impl Agent {
                 self.progress(sight).0
             ),
             Phase::Applied => "the agent syncs, wipes the payload and deletes the secrets".into(),
+            Phase::Incomplete if state.doubts.iter().any(|d| d.cause == Cause::RunsAgain) => {
+                "the next boot fetches the payload again".into()
+            }
             Phase::Incomplete => {
                 format!("the payload is not run again: mend or replace the machine, and then {revoke}")
             }

@@ -49,6 +49,9 @@ pub struct Evidence {
     pub exposed: bool,
     /// What has started and not ended, in words.
     pub running: Option<String>,
+    /// The payload itself may end the boot from what is running.
+    pub may_shut_down: bool,
+    pub reached_scripts: bool,
     /// The uptime at which it last did anything.
     pub last_sign: Duration,
 }

@@ -22,6 +22,8 @@ pub struct State {
     pub retired: bool,
     /// Each boot in which the guest took the payload, and whether its writes reached the disk.
     pub boots: BTreeMap<String, End>,
+    /// It has got as far as its own scripts.
+    pub reached_scripts: bool,
     /// What the payload asks for, and has not been seen to happen.
     pub unmet: BTreeSet<Task>,
     /// Signs that it was not applied whole. Any of them keeps the secrets.

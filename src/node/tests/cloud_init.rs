@@ -1,9 +1,9 @@
 //! A model of cloud-init with the hand-off in it: semaphores, stages, orders and notes.
 
-use std::fs::{self, File, FileTimes};
+use std::fs;
 use std::os::unix::fs::symlink;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use tokio::time::sleep;
 
@@ -90,14 +90,17 @@ impl CloudInit {
                     *truth.runs.entry(module).or_default() += 1;
                     truth.lost.remove(module);
                     truth.cached.insert(module);
+                    truth.unfinished.insert(module);
                 }
                 if *module == "scripts_user" {
                     self.run_script(&script).await;
                 }
                 if script.reboots_in == Some(module) && self.model.world().truth.runs[module] == 1 {
+                    self.model.world().truth.unfinished.remove(module);
                     return true;
                 }
                 sleep(Duration::from_secs(1)).await;
+                self.model.world().truth.unfinished.remove(module);
                 shuts_down |= *module == "power_state" && script.shuts_down;
                 self.note(match *module {
                     "scripts_user" if script.fails => {
@@ -118,8 +121,8 @@ impl CloudInit {
     }
 
     async fn run_script(&self, script: &Script) {
-        let now = FileTimes::new().set_accessed(SystemTime::now());
-        File::open(self.model.root.at(SCRIPT)).unwrap().set_times(now).unwrap();
+        assert_eq!(disk::text(&self.model.root.at(SCRIPT)).unwrap(), CANARY);
+        self.note(Note::Script { name: "runcmd".into() });
         script.writes.iter().for_each(|(path, content)| self.write(path, content));
         if script.disables_cloud_init {
             self.write(DISABLED, "");
@@ -156,8 +159,6 @@ impl CloudInit {
             symlink(root.at(file), root.at(link)).unwrap();
         }
         self.write("/run/bootseal/scripts", "runcmd\n");
-        let unread = FileTimes::new().set_accessed(SystemTime::UNIX_EPOCH);
-        File::open(root.at(SCRIPT)).unwrap().set_times(unread).unwrap();
 
         if std::mem::take(&mut self.model.world().script.breaks_the_hand_off) {
             return given;
@@ -167,7 +168,9 @@ impl CloudInit {
             (!has_run).then(|| name.to_owned()).into_iter().collect()
         };
         let (modules, scripts) = (due("write_files", "write_files"), due("scripts_user", "runcmd"));
-        self.note(Note::Taken { modules, scripts, output: None });
+        let may_shut_down =
+            self.model.world().script.reboots_in.map(Into::into).into_iter().collect();
+        self.note(Note::Taken { modules, scripts, may_shut_down, output: None });
         for name in ["residue", "residue.yaml"] {
             self.write(&format!("{state}/{name}"), "#cloud-config\nhostname: a\n");
         }

@@ -32,6 +32,8 @@ pub struct Truth {
     pub cached: BTreeSet<&'static str>,
     pub durable: BTreeSet<&'static str>,
     pub lost: BTreeSet<&'static str>,
+    /// The modules that are running, or that someone else's shutdown cut short.
+    pub unfinished: BTreeSet<&'static str>,
     pub has_failed: bool,
     pub durable_semaphores: Vec<String>,
     pub is_residue_cached: bool,
@@ -42,7 +44,6 @@ pub struct World {
     pub truth: Truth,
     pub script: Script,
     pub jobs: BTreeSet<String>,
-    pub is_stopping: bool,
     pub wants_watcher: bool,
     pub wants_restart: bool,
     pub console: Vec<String>,
@@ -131,11 +132,12 @@ impl HttpClient for Shared {
         let is_there = !self.0.azure.snapshot().secrets.is_empty();
         if request.method() == Method::Delete && is_there {
             let mut world = self.0.world();
-            let Truth { durable, lost, has_failed, .. } = &world.truth;
+            let Truth { durable, lost, unfinished, has_failed, .. } = &world.truth;
             let is_safe = ["write_files", "scripts_user"].iter().all(|m| durable.contains(m));
-            if !is_safe || !lost.is_empty() || *has_failed {
-                let wrong =
-                    format!("deleted with {durable:?} synced, {lost:?} lost, failed: {has_failed}");
+            if !is_safe || !unfinished.is_empty() || !lost.is_empty() || *has_failed {
+                let wrong = format!(
+                    "deleted with {durable:?} synced, {lost:?} lost, {unfinished:?} unfinished, failed: {has_failed}"
+                );
                 world.wrongs.push(wrong);
             }
         }
@@ -155,10 +157,6 @@ impl Host for Shared {
     fn uptime(&self) -> Duration {
         self.0.tick();
         self.0.began.elapsed()
-    }
-
-    fn is_stopping(&self) -> Result<bool, Error> {
-        Ok(self.0.world().is_stopping)
     }
 
     fn jobs(&self, units: &[&str]) -> Result<Vec<String>, Error> {

@@ -17,7 +17,7 @@ use crate::emulator::{Config, Emulator, Fault, Service, client_id};
 use crate::envelope::Mode;
 use crate::node::disk::{self, Root};
 use crate::node::handoff::cloud_init::RESTART;
-use crate::node::host::UNIT;
+use crate::node::host::{SHUTDOWN, UNIT};
 use crate::node::{Agent, Status};
 use crate::publish::{Publisher, SealOptions, Sealed};
 use crate::settings::Settings;
@@ -172,10 +172,9 @@ impl Machine {
     /// In systemd's order: the watcher after the others, and then the disks.
     pub async fn shut_down(&mut self) {
         self.obey();
-        self.model.world().is_stopping = true;
         self.cloud_init.shutdown().await;
         self.runs.shutdown().await;
-        self.model.world().jobs.clear();
+        self.model.world().jobs = [SHUTDOWN.into()].into();
         if let Some((mut task, signal)) = self.watcher.take() {
             let _ = signal.send(());
             let is_cut = async {
@@ -216,6 +215,7 @@ impl Machine {
             if !self.cuts_keep_names && !truth.durable_semaphores.contains(&name) {
                 disk::remove(&root.at(SEMAPHORES).join(&name)).unwrap();
                 truth.lost.retain(|module| name != format!("config_{module}"));
+                truth.unfinished.retain(|module| name != format!("config_{module}"));
                 truth.has_failed &= name != "config_scripts_user";
                 *truth.forgotten.entry(name).or_default() += 1;
             }
@@ -233,7 +233,7 @@ impl Machine {
     fn turn_off(&mut self) {
         disk::remove(&self.model.root.at("run")).unwrap();
         let mut world = self.model.world();
-        (world.is_stopping, world.wants_watcher, world.wants_restart) = (false, false, false);
+        (world.wants_watcher, world.wants_restart) = (false, false);
         world.jobs.clear();
         self.is_on = false;
     }

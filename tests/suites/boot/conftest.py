@@ -3,7 +3,10 @@
 import os
 import zlib
 
+import pytest
 from support.machine import IMAGES
+
+pytest.register_assert_rewrite("support.judge")
 
 
 def pytest_collection_modifyitems(config, items):

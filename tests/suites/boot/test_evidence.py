@@ -139,3 +139,54 @@ def test_two_different_stubs_fail_loudly_and_neither_is_deleted(new_machine, azu
     machine.reboot()
     assert (machine.cloud_init_status(), machine.read("/trace").count("runcmd")) == ("done", 1)
     assert len(azure.state()["secrets"]) == 2
+
+
+def test_a_shutdown_that_the_payload_did_not_ask_for_keeps_the_secrets(new_machine, azure):
+    machine = new_machine(azure.seal(SMALL + "  - sleep 600\n"), azure)
+    machine.start()
+    machine.wait_until("runcmd", lambda: "runcmd" in machine.read("/trace"))
+    machine.reboot()
+    assert_kept(machine, azure, "unfinished", "did not ask for cut short runcmd")
+
+
+GO_ON = {
+    "bootcmd": SMALL + "bootcmd: ['[ -e /once ] || { touch /once; reboot; }']\n",
+    "a script": mime(("x-shellscript", "#!/bin/sh\nreboot\n"), ("cloud-config", SMALL)),
+}
+
+
+@pytest.mark.images
+@pytest.mark.parametrize("what", GO_ON)
+def test_what_cloud_init_still_does_during_a_shutdown_counts(new_machine, azure, what):
+    """How far it gets is a race, also plain. The verdict must agree with what happened."""
+    machine = new_machine(azure.seal(GO_ON[what]), azure)
+    machine.start()
+    machine.wait_until("the reboot", lambda: machine.console().count("running 'init-local'") == 2)
+    machine.settle()
+    if machine.path("/root/joined").exists():
+        assert_clean(machine, azure)
+    else:
+        assert not azure.is_empty() or "runcmd" in machine.read("/trace")
+
+
+def test_a_script_that_removes_itself_has_still_run(new_machine, azure):
+    machine = new_machine(azure.seal(SCRIPT + 'rm -f "$(readlink -f "$0")"\n'), azure)
+    machine.boot()
+    assert_clean(machine, azure)
+
+
+def test_a_payload_that_has_its_scripts_run_again_gets_them_again(new_machine, azure):
+    again = "[ -e /once ] || { touch /once; rm /var/lib/cloud/instance/sem/config_scripts_user; }"
+    machine = new_machine(azure.seal(f"{SMALL}  - '{again}'\n"), azure)
+    machine.boot()
+    assert_kept(machine, azure, "runs-again")
+    machine.reboot()
+    assert machine.read("/trace").count("runcmd") == 2
+    assert_clean(machine, azure)
+
+
+def test_a_disk_that_cannot_be_formatted_is_not_applied(new_machine, azure):
+    payload = SMALL + "fs_setup: [{device: /dev/no-such, filesystem: ext4}]\n"
+    machine = new_machine(azure.seal(payload), azure)
+    machine.boot()
+    assert_kept(machine, azure, "module-failed", "disk_setup")

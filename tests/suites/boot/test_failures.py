@@ -213,6 +213,15 @@ def test_settings_that_a_failed_boot_kept_from_an_account_are_reported(new_machi
     assert "the account debian without its settings" in machine.agent_status()["secrets"]["reason"]
 
 
+def test_a_restored_disk_gains_no_default_user_that_the_payload_left_out(new_machine, azure):
+    stub = azure.seal(SMALL + "users: [{name: ops}]\n", "--node-boot-deadline=0s")
+    machine = new_machine(stub, azure)
+    machine.boot()
+    machine.seed(stub, instance="i-restored")
+    machine.reboot()
+    assert (last_report(machine)[0], "debian" in machine.read("/etc/passwd")) == ("retired", False)
+
+
 def test_a_restored_disk_boots_on_its_residue(new_machine, azure):
     stub = azure.seal(KUBEADM, "--node-boot-deadline=0s")
     machine = new_machine(stub, azure)

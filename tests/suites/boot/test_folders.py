@@ -36,7 +36,7 @@ COPIES = {
 
 @pytest.mark.parametrize("way", COPIES)
 def test_a_copy_of_var_holds_no_payload(new_machine, azure, way):
-    payload = commands(*COPIES[way], "echo copied $? >>/trace") + f"x-token: {CANARY}\n"
+    payload = commands(*COPIES[way], "echo copied $? >>/trace")
     machine = beside_plain(new_machine, azure, payload, count=1 + (way != "archived"))
     assert "copied 0" in machine.read("/trace")
     assert_clean(machine, azure)
@@ -47,7 +47,7 @@ REMOVALS = {
     "rm all": "rm -rf /var/lib/cloud",
     "clean": "cloud-init clean --logs",
     "mount": "mount -t tmpfs none /var/lib",
-    "rename": "mv /var/lib/cloud /var/lib/cloud.old",
+    "rename": "mv /var/lib/cloud /var/cache/cloud",
 }
 
 

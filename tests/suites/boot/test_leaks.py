@@ -1,6 +1,7 @@
 """No log quotes the payload, and a stub that every process can read is reported."""
 
 import gzip
+from dataclasses import replace
 
 import pytest
 from support.compare import canaries
@@ -27,6 +28,10 @@ TALKATIVE = {
     "a command that fails": (ANSIBLE, {"ansible-pull": SLOW + "exit 1\n", "ansible": SLOW}),
     "a module's settings": (SMALL + APT, {}),
     "a log of the payload's own": (SMALL + APT + OWN_LOG, {}),
+    "a webhook": (
+        f"{SMALL}reporting: {{r: {{type: webhook, endpoint: 'http://127.0.0.1:9/{CANARY}'}}}}\n",
+        {},
+    ),
     "a warning": (f"{SMALL}write_files: [{{path: /f, encoding: {CANARY}, content: x}}]\n", {}),
     "a file's name": (f"{SMALL}write_files: [{{path: /tmp/{CANARY}}}]\n", {}),
     "an exception": (f"{SMALL}write_files: [{{path: /f, owner: {CANARY}}}]\n", {}),
@@ -51,6 +56,12 @@ def test_what_a_plain_boot_logs_a_sealed_one_withholds(new_machine, azure, what)
     assert last_report(sealed)[0] in ("retired", "incomplete")
 
 
+def test_a_second_first_stage_does_not_cache_the_payload(new_machine, azure):
+    machine = new_machine(azure.seal(SMALL + "  - cloud-init init >/dev/null 2>&1\n"), azure)
+    machine.boot()
+    assert_clean(machine, azure)
+
+
 def test_the_log_still_shows_what_ran(new_machine, azure):
     machine = new_machine(azure.seal(SMALL), azure)
     machine.boot()
@@ -63,7 +74,8 @@ def test_a_stub_in_azures_user_data_is_applied_deleted_and_reported(new_machine,
     stub = azure.seal(SMALL)
     machine = new_machine(stub, azure)
     if form == "beside the same custom data":
-        machine.fabric.instance.user_data = gzip.compress(beside(stub.decode()).encode())
+        public = gzip.compress(beside(stub.decode()).encode())
+        machine.fabric.instance = replace(machine.fabric.instance, user_data=public)
     else:
         machine.seed(gzip.compress(stub) if form == "in gzip" else stub, as_user_data=True)
     machine.boot()
@@ -76,6 +88,6 @@ def test_a_stub_in_azures_user_data_is_applied_deleted_and_reported(new_machine,
 
 def test_other_user_data_beside_the_stub_is_no_exposure(new_machine, azure):
     machine = new_machine(azure.seal(SMALL), azure)
-    machine.fabric.instance.user_data = b"\x1f\x8b an application's own bytes"
+    machine.fabric.instance = replace(machine.fabric.instance, user_data=b"\x1f\x8b an app's own")
     machine.boot()
     assert_clean(machine, azure)

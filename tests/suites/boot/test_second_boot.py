@@ -3,9 +3,11 @@
 import pytest
 from support.compare import describe
 from support.judge import (
+    APT_GET,
     GIVE_UP,
     REBOOTS_FOR_PACKAGES,
     assert_clean,
+    assert_kept,
     beside_plain,
     fake_upgrade,
     last_report,
@@ -95,6 +97,20 @@ def test_a_secret_that_is_gone_before_the_scripts_have_run_is_a_failure(new_mach
     assert machine.ssh("sudo bootseal-agent run").returncode == 66
     assert last_report(machine) == ("failed", "pending", "gone")
     machine.ssh("sudo bootseal-agent run --ticket -", stdin=azure.seal(SMALL).decode())
+    assert machine.read("/trace").count("runcmd") == 1
+    # Nothing shows that the modules which had run would have done the same with this payload.
+    assert_kept(machine, azure, "part-skipped", "another seal's payload")
+
+
+def test_a_boot_without_cloud_init_does_not_end_the_payload(new_machine, azure):
+    machine = new_machine(azure.seal(SMALL + REBOOTS_FOR_PACKAGES), azure)
+    machine.write(
+        "/usr/local/sbin/apt-get", APT_GET + "touch /etc/cloud/cloud-init.disabled\n", 0o755
+    )
+    machine.boot()
+    assert last_report(machine) == ("failed", "pending", "no-cloud-init")
+    machine.run("rm /etc/cloud/cloud-init.disabled")
+    machine.reboot()
     assert machine.read("/trace").count("runcmd") == 1
     assert_clean(machine, azure)
 

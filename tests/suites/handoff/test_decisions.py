@@ -93,3 +93,17 @@ def test_a_failed_modules_error_is_noted_and_stored_without_its_text(monkeypatch
     (failed,) = evidence.noted("failed")
     assert (failed["module"], failed["why"]) == ("apt_configure", "ValueError")
     assert evidence.noted("ended") == []
+
+
+@pytest.mark.parametrize(
+    ("text", "modules"),
+    [
+        (b"runcmd: [systemctl reboot]", ["*"]),
+        (b"/sbin/shutdown -r now", ["*"]),
+        (b"echo '@reboot root true' >/etc/cron.d/a", []),
+        (b"power_state: {mode: poweroff}", []),
+        (b"package_reboot_if_required: false", []),
+    ],
+)
+def test_a_payload_may_end_the_boot_only_if_it_has_a_command_for_that(text, modules):
+    assert checks.may_shut_down([part("cloud-config", "a", text)], {}) == modules

@@ -1,6 +1,5 @@
 """Scripts and the merged cloud-config lead into memory, and nothing else in the folder changes."""
 
-import os
 from pathlib import Path
 
 from handoff import files, links
@@ -19,7 +18,6 @@ def test_what_cloud_init_writes_lands_in_memory_and_needless_links_go(instance):
         path for path in Path(instance).rglob("*") if path.is_file() and not path.is_symlink()
     ]
     assert on_disk == [Path(instance, "scripts/neighbour")]
-    assert os.stat(files.SCRIPTS + "part-001").st_atime == 0
     assert Path(files.SCRIPTS, "neighbour").read_text() == "beside the stub"
 
 

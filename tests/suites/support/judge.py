@@ -79,5 +79,6 @@ def beside_plain(new_machine, azure, payload, count=1, fit=lambda machine: machi
     expected = boots(plain, count)
     plain.cut_power()
     sealed = fit(new_machine(azure.seal(payload), azure, **options))
-    assert boots(sealed, count) == expected
+    for found, wanted in zip(boots(sealed, count), expected, strict=True):
+        assert found == wanted
     return sealed

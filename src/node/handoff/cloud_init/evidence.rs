@@ -1,8 +1,9 @@
 //! Reads what `cloud-init/handoff/evidence.py` has noted in this boot.
 
 use std::collections::BTreeSet;
-use std::fs::OpenOptions;
-use std::io::Write;
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::time::Duration;
 
@@ -33,10 +34,16 @@ pub enum Note {
     Taken {
         modules: Vec<String>,
         scripts: Vec<String>,
+        /// The modules in which the payload may end the boot; `*` for all.
+        may_shut_down: Vec<String>,
         output: Option<String>,
     },
     Started {
         module: String,
+    },
+    /// A script is about to start.
+    Script {
+        name: String,
     },
     Ended {
         module: String,
@@ -72,6 +79,20 @@ pub fn append(path: &Path, note: Note, uptime: Duration) -> Result<(), files::Er
     file.and_then(|mut file| file.write_all(line.as_bytes())).map_err(failed("write", path))
 }
 
+/// Has the notes go to a file on the disk from now on. During a shutdown cloud-init can outlive
+/// the agent, so only the next boot can tell how far it got.
+pub fn divert(path: &Path, disk: &Path) -> Result<(), files::Error> {
+    let (link, mut notes) =
+        (path.with_extension("new"), File::open(path).map_err(failed("read", path))?);
+    let mut move_over = || {
+        io::copy(&mut notes, &mut File::create(disk)?)?;
+        symlink(disk, &link)?;
+        fs::rename(&link, path)?;
+        io::copy(&mut notes, &mut OpenOptions::new().append(true).open(disk)?)
+    };
+    move_over().map(drop).map_err(failed("write", disk))
+}
+
 fn in_words(module: &str) -> String {
     match module {
         "scripts_user" => "runcmd or a script of the payload".into(),
@@ -82,7 +103,7 @@ fn in_words(module: &str) -> String {
 /// A line that cannot be read is left out: each thing that counts as done needs a line that can.
 pub fn parse(text: &str) -> Evidence {
     let mut seen = Evidence::default();
-    let (mut stages, mut is_walked) = (BTreeSet::new(), false);
+    let (mut stages, mut rebooting, mut is_walked) = (BTreeSet::new(), Vec::new(), false);
     for Line { note, at } in text.lines().filter_map(|line| serde_json::from_str(line).ok()) {
         seen.last_sign = Duration::try_from_secs_f64(at).unwrap_or_default();
         match note {
@@ -96,12 +117,18 @@ pub fn parse(text: &str) -> Evidence {
                     seen.doubts.clear();
                 }
             }
-            Note::Taken { modules, scripts, output } => {
+            Note::Taken { modules, scripts, may_shut_down, output } => {
+                rebooting = may_shut_down;
                 seen.expected.extend(modules.into_iter().map(Task::Module));
                 seen.expected.extend(scripts.into_iter().map(Task::Script));
                 (seen.output, is_walked) = (output, true);
             }
-            Note::Started { module } => seen.running = Some(in_words(&module)),
+            Note::Started { module } => {
+                seen.running = Some(in_words(&module));
+                seen.may_shut_down = rebooting.iter().any(|name| name == "*" || *name == module);
+                seen.reached_scripts |= module == "scripts_user";
+            }
+            Note::Script { name } => drop(seen.met.insert(Task::Script(name))),
             Note::Ended { module } => {
                 seen.running = None;
                 seen.met.insert(Task::Module(module));

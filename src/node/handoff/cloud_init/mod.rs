@@ -23,10 +23,12 @@ use crate::files::{self, failed};
 use crate::node::Error;
 use crate::node::disk::{self, Root};
 use crate::node::host::Host;
-use crate::node::store::{self, State, Store, Task};
+use crate::node::store::{self, State, Store};
 use crate::{Payload, Ticket};
 
 const CLOUD: &str = "/var/lib/cloud";
+/// The datasource, with the stub in it.
+const CACHE: &str = "obj.pkl";
 const MERGED: &str = "cloud-config.txt";
 const RESIDUE: [&str; 2] = ["residue.yaml", "residue"];
 pub const RESTART: &str = "bootseal-cloud-init.service";
@@ -109,10 +111,22 @@ impl CloudInit {
     }
 
     pub fn evidence(&self) -> Result<Evidence, Error> {
-        let mut seen = evidence::parse(&disk::text(&self.root.memory("evidence"))?);
-        let was_read = |task: &&Task| matches!(task, Task::Script(name) if self.was_read(name));
-        seen.met.extend(seen.expected.iter().filter(was_read).cloned());
-        Ok(seen)
+        Ok(evidence::parse(&disk::text(&self.root.memory("evidence"))?))
+    }
+
+    /// That of the last boot that a shutdown cut short, to its very end.
+    pub fn earlier_evidence(&self) -> Result<Option<Evidence>, Error> {
+        let is_this_boots = self.root.memory("evidence").is_symlink();
+        let notes = disk::read(&self.store.path("evidence"))?.filter(|_| !is_this_boots);
+        Ok(notes.map(|notes| evidence::parse(&String::from_utf8_lossy(&notes))))
+    }
+
+    pub fn keep_evidence(&self) -> Result<(), Error> {
+        let path = self.root.memory("evidence");
+        if !path.is_symlink() {
+            evidence::divert(&path, &self.store.path("evidence"))?;
+        }
+        Ok(())
     }
 
     pub fn order(&self) -> Result<Option<Given>, Error> {
@@ -217,6 +231,10 @@ impl CloudInit {
     /// versions. These run in a unit of their own, so that they end even if the agent does not,
     /// and the payload inherits nothing from an SSH session or the agent's unit.
     pub fn restart(&self, host: &dyn Host) -> Result<(), Error> {
+        let cache = disk::read(&self.root.memory(CACHE))?.unwrap_or_default();
+        if disk::read(&self.instance(CACHE))?.unwrap_or_default().len() < cache.len() {
+            files::write(&self.instance(CACHE), cache)?;
+        }
         let commands = [
             format!("rm -f {CLOUD}/data/status.json {CLOUD}/data/result.json"),
             // As patterns, since a name that this version lacks would be an error.
@@ -235,14 +253,16 @@ impl CloudInit {
     }
 
     /// Makes the disk fit for a boot that does not have this one's memory. The caller syncs.
-    pub fn leave_on_disk(&self, state: &mut State) -> Result<(), Error> {
+    ///
+    /// `has_config` is false while a stage may still be about to read the merged cloud-config.
+    pub fn leave_on_disk(&self, state: &mut State, has_config: bool) -> Result<(), Error> {
         let scripts: BTreeSet<_> =
             disk::text(&self.root.memory("scripts"))?.lines().map(Into::into).collect();
         self.keep_scripts(&scripts, &mut state.scripts_on_disk)?;
         // The first stage of a boot reads this before any part handler runs. A link that a power
         // cut has left dangling is the hand-off's to mend, with the host name that it has cost.
         let merged = self.instance(MERGED);
-        if merged.is_symlink() && merged.exists() {
+        if has_config && merged.is_symlink() && merged.exists() {
             files::write(&merged, disk::read(&self.store.path(RESIDUE[0]))?.unwrap_or_default())?;
         }
         Ok(())
@@ -261,9 +281,13 @@ impl CloudInit {
         if self.holds_payload() {
             self.zero_copies()?;
         }
+        if !self.root.memory("evidence").is_symlink() {
+            disk::remove(&self.store.path("evidence"))?;
+        }
         self.tidy_links(!state.scripts_on_disk.is_empty())?;
-        disk::remove(&self.root.memory("cause"))?;
-        disk::remove(&self.root.memory("ticket"))?;
+        ["cause", "ticket", CACHE]
+            .iter()
+            .try_for_each(|name| disk::remove(&self.root.memory(name)))?;
         Ok(files::write(&self.root.memory("order.json"), order)?)
     }
 

@@ -128,7 +128,7 @@ impl CloudInit {
         state.boots.keys().try_for_each(|boot| self.mark(boot))?;
         self.migrate_memory(host, state)?;
         self.install()?;
-        self.leave_on_disk(state)?;
+        self.leave_on_disk(state, true)?;
         // The new state must not outlast the marks, or the instance would seem forgotten.
         host.sync()?;
         state.record("migrated the state of version 1");
@@ -167,7 +167,12 @@ impl CloudInit {
         let output = Some("/var/log/cloud-init-output.log".into());
         let mut notes = vec![
             Note::Pass { given: Given::Payload, cause: None, message: None },
-            Note::Taken { modules: Vec::new(), scripts: Vec::new(), output },
+            Note::Taken {
+                modules: Vec::new(),
+                scripts: Vec::new(),
+                may_shut_down: Vec::new(),
+                output,
+            },
         ];
         if let Some(result) = disk::json::<Value>(&self.root.at("/run/cloud-init/result.json"))? {
             if result["v1"]["errors"].as_array().is_none_or(|errors| !errors.is_empty()) {

@@ -62,11 +62,6 @@ impl CloudInit {
         Ok(names)
     }
 
-    /// The hand-off sets each script's access time to zero.
-    pub(super) fn was_read(&self, name: &str) -> bool {
-        self.tmpfs().join(name).metadata().is_ok_and(|script| script.atime() != 0)
-    }
-
     /// Moves to the disk what the payload needs there, and updates the list of such scripts.
     ///
     /// That is each script that something starts later, and whatever a script has itself written
@@ -89,13 +84,7 @@ impl CloudInit {
             let Some(found) = script.metadata().ok().filter(|s| s.is_file() && s.len() > 0) else {
                 continue;
             };
-            // Not following the link, and without passing for a run of the script.
-            let times = fs::FileTimes::new()
-                .set_accessed(found.accessed().map_err(failed("read", &script))?);
             files::write(&link, &*files::read_up_to(&script, found.len() as usize)?)?;
-            fs::File::open(&script)
-                .and_then(|file| file.set_times(times))
-                .map_err(failed("read", &script))?;
             std::os::unix::fs::chown(&link, Some(found.uid()), Some(found.gid()))
                 .and_then(|()| fs::set_permissions(&link, found.permissions()))
                 .map_err(failed("write", &link))?;

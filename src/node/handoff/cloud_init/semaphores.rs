@@ -42,7 +42,8 @@ impl CloudInit {
         if self.remembered()?.is_empty() {
             disk::remove(&self.semaphore(CONSUME))?;
         }
-        Ok(())
+        // If the fetch fails, a machine that needs its payload again must not go on without it.
+        Ok(disk::remove(&self.store.path("order.json"))?)
     }
 
     /// Makes each module that ran before there was a payload or a hand-off run again with them.

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{CLOUD, CloudInit};
+use super::{CACHE, CLOUD, CloudInit};
 use crate::files::{self, failed, read_ticket};
 use crate::guest::cloud_init::stub::BOOTHOOK;
 use crate::node::store::CONFIG;
@@ -41,7 +41,13 @@ impl CloudInit {
     /// Keeps what the boothook passed. Of several stubs the first counts, and the hand-off refuses.
     pub fn remember(&self, stub: &[u8]) -> Result<(), Error> {
         let path = self.root.memory("ticket");
-        Ok(if path.exists() { Ok(()) } else { files::write(&path, stub) }?)
+        if !path.exists() {
+            files::write(&path, stub)?;
+            // A full disk cuts this short at its next writing, and a restart cannot do without it.
+            let cache = disk::read(&self.instance(CACHE))?.unwrap_or_default();
+            files::write(&self.root.memory(CACHE), cache)?;
+        }
+        Ok(())
     }
 
     /// Refuses a machine without a stub on which something else has already run.
