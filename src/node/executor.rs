@@ -7,9 +7,9 @@ use tokio::time::{Instant, sleep, timeout};
 use super::handoff::Given;
 use super::handoff::cloud_init::{CloudInit, Offer};
 use super::host::SHUTDOWN;
-use super::plan::{self, Action, Attempt, Fetch, Retirement, Role, Stop};
+use super::plan::{self, Action, Attempt, Fetch, Role, Stop};
 use super::sight::{Depth, Sight};
-use super::store::{End, Lock, Removal, Store};
+use super::store::{Lock, Removal, Store};
 use super::{Agent, BOOT_DEADLINE, Error, Fetcher, disk};
 use crate::azure::ReadError;
 use crate::envelope::Pin;
@@ -75,12 +75,14 @@ impl Agent {
     }
 }
 
+type Fetched = Result<(Payload, Pin), ReadError>;
+
 struct Executor<'a> {
     agent: &'a Agent,
     given: Option<Ticket>,
     attempt: Attempt,
     began: Instant,
-    fetched: Option<(Ticket, Result<(Payload, Pin), ReadError>)>,
+    fetched: Option<(Ticket, Fetched)>,
     /// When it may try to delete; `None` for never again.
     next_removal: Option<Instant>,
     retry_pause: Duration,
@@ -183,14 +185,8 @@ impl<'a> Executor<'a> {
                 self.agent.start_watcher();
                 sight.guest.restart(host)?;
             }
-            Action::Close => {
-                sight.guest.keep_evidence()?;
-                let is_in_a_module = sight.seen.evidence.running.is_some();
-                self.make_durable(&mut sight, is_in_a_module)?;
-                sight.state.record("shut down before cloud-init had finished");
-                sight.save()?;
-            }
-            Action::Retire(why) => self.retire(&mut sight, why)?,
+            Action::Close => self.agent.close(&mut sight)?,
+            Action::Retire(why) => self.agent.retire(&mut sight, why)?,
             Action::Wipe => sight.guest.wipe(&sight.state, &sight.seen.boot)?,
             Action::WipeScripts => {
                 // A background job may have made a unit, or written beside its script, since.
@@ -296,60 +292,6 @@ impl<'a> Executor<'a> {
         };
         self.fetched = fetched.map(|outcome| (ticket, outcome));
         Ok(())
-    }
-
-    /// What the payload wrote must last before the state says that it will.
-    fn make_durable(&self, sight: &mut Sight, has_config: bool) -> Result<(), Error> {
-        sight.guest.leave_on_disk(&mut sight.state, has_config)?;
-        self.agent.host.sync()?;
-        sight.state.boots.insert(sight.seen.boot.clone(), End::Synced);
-        Ok(())
-    }
-
-    fn retire(&self, sight: &mut Sight, why: Retirement) -> Result<(), Error> {
-        let (guest, state) = (sight.guest.clone(), &mut sight.state);
-        if why == Retirement::Inherited {
-            let folder = state.name().map(|name| guest.predecessor(name)).transpose()?.flatten();
-            folder.map_or(Ok(()), |folder| guest.take_residue_from(&folder))?;
-        }
-        if matches!(why, Retirement::Inherited | Retirement::Gone) {
-            guest.install()?;
-            guest.mark(&sight.seen.boot)?;
-            if !guest.has_residue() {
-                guest.give_up_residue()?;
-            }
-        }
-        for doubt in plan::last_doubts(state).collect::<Vec<_>>() {
-            state.doubt(doubt);
-        }
-        for account in std::mem::take(&mut state.unwanted_accounts) {
-            if self.agent.host.lock_account(&account)? {
-                let what = format!("locked the account {account}, which only the failed boot made");
-                tracing::warn!("{what}");
-                state.record(what);
-            }
-        }
-        self.make_durable(sight, true)?;
-
-        let what = format!(
-            "retired: {}",
-            match why {
-                Retirement::Finished => "cloud-init has finished",
-                Retirement::Disabled => "the payload has put an end to cloud-init's work",
-                Retirement::Gone => "the payload has run its scripts, and its secret is gone",
-                Retirement::Inherited => {
-                    "this disk has run the payload before, and its secret is gone; it is not run again"
-                }
-            }
-        );
-        match why {
-            Retirement::Inherited => tracing::warn!("{what}"),
-            _ => tracing::info!("{what}"),
-        }
-        (sight.state.retired, sight.state.last_error) = (true, None);
-        sight.state.record(what);
-        sight.save()?;
-        Ok(disk::remove(&self.agent.root.memory("problem.json"))?)
     }
 
     fn error(&mut self, stop: Stop, sight: Sight) -> Result<Error, Error> {

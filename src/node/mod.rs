@@ -12,6 +12,7 @@ mod handoff;
 pub(crate) mod host;
 mod plan;
 mod removal;
+mod retirement;
 mod sight;
 mod status;
 mod store;
