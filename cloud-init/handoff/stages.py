@@ -71,12 +71,13 @@ def logging_setups(config: Dict[str, Any]) -> List[str]:
 def attend() -> None:
     """Does nothing the second time in a process."""
     global wrapped
-    from cloudinit import sources
+    from cloudinit import sources, subp
     from cloudinit.cloud import Cloud
     from cloudinit.config.modules import Modules
 
     if not wrapped:
         Cloud.run, Modules.run_section = witnessed(Cloud.run), concluded(Modules.run_section)
+        subp.subp = discreet(subp.subp)
         wrapped = True
         # In a process that starts now, the datasource would be cached with the merged config.
         if os.path.exists(files.RUN + links.MERGED):
@@ -136,18 +137,36 @@ def witnessed(run: Any) -> Any:
     return wrapper
 
 
+def discreet(start: Any) -> Any:
+    """Wraps the call that runs a program."""
+
+    def wrapper(args: Any, *rest: Any, **kwargs: Any) -> Any:
+        if running == "scripts_user":
+            evidence.note("script", name=os.path.basename(args[-1]))
+        elif running and args[0] == "useradd" and "--password" in args:
+            return add_user(start, args, *rest, **kwargs)
+        return start(args, *rest, **kwargs)
+
+    return wrapper
+
+
+def add_user(start: Any, args: List[str], *rest: Any, **kwargs: Any) -> Any:
+    """Gives the password through a pipe: useradd logs, and the journal records its arguments."""
+    at = args.index("--password")
+    name, password = args[1], args[at + 1]
+    result = start([*args[:at], *args[at + 2 :]], *rest, **kwargs)
+    try:
+        start(["chpasswd", "--encrypted"], data="%s:%s\n" % (name, password))
+    except OSError:
+        # A newer chpasswd refuses what is not a hash, and useradd does not.
+        name, password = (re.sub(r"([\\&/])", r"\\\1", text) for text in (name, password))
+        edit = "s/^%s:[^:]*:/%s:%s:/" % (name, name, password)
+        start(["sed", "--in-place", "--file=-", "/etc/shadow"], data=edit)
+    return result
+
+
 def attend_scripts(instance: str) -> None:
     global scripts_instance
-    from cloudinit import subp
-
-    start = subp.subp
-
-    def noted(command: Any, *args: Any, **kwargs: Any) -> Any:
-        if running == "scripts_user":
-            evidence.note("script", name=os.path.basename(command[-1]))
-        return start(command, *args, **kwargs)
-
-    subp.subp = noted
     links.mirror(instance)
     scripts_instance = instance if modules.has_run(instance, "scripts_user") else ""
 

@@ -211,8 +211,9 @@ impl Agent {
         match phase {
             Phase::Unsealed => "nothing".into(),
             Phase::Applying => format!(
-                "{}; at cloud-init's end the agent syncs, wipes the payload and deletes the secrets",
-                self.progress(sight).0
+                "wait for cloud-init: {}; see {}",
+                self.progress(sight).0,
+                CloudInit::logs(state)
             ),
             Phase::Applied => "the agent syncs, wipes the payload and deletes the secrets".into(),
             Phase::Incomplete if state.doubts.iter().any(|d| d.cause == Cause::RunsAgain) => {

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 from support.compare import canaries
-from support.judge import assert_clean, doctor, last_report, reports
+from support.judge import assert_clean, beside_plain, doctor, last_report, reports
 from support.payloads import CANARY, SMALL, beside
 
 ANSIBLE = f"""\
@@ -60,6 +60,18 @@ def test_a_second_first_stage_does_not_cache_the_payload(new_machine, azure):
     machine = new_machine(azure.seal(SMALL + "  - cloud-init init >/dev/null 2>&1\n"), azure)
     machine.boot()
     assert_clean(machine, azure)
+
+
+@pytest.mark.images
+def test_a_password_hash_is_in_the_shadow_file_alone(new_machine, azure):
+    # As long as a real hash, of characters that one can have.
+    secret = CANARY.replace("-", "").ljust(43, "a")
+    users = [f"{{name: ops, passwd: '$5$salt${secret}', lock_passwd: false}}"]
+    users += [f"{{name: typo, passwd: 'no/hash&{secret}'}}"]
+    payload = f"{SMALL}users: [{', '.join(users)}]\n"
+    machine = beside_plain(new_machine, azure, payload)
+    assert secret in machine.read("/etc/shadow")
+    assert secret not in machine.run("journalctl --all --output=export; cat /var/log/cloud-init*")
 
 
 def test_the_log_still_shows_what_ran(new_machine, azure):
