@@ -27,8 +27,11 @@ WITH_ETCD_DISK = f"""\
 disk_setup:
   /dev/disk/azure/scsi1/lun0: {{table_type: gpt, layout: true, overwrite: false}}
 fs_setup:
-  - {{label: etcd_disk, filesystem: ext4, device: /dev/disk/azure/scsi1/lun0, partition: '1'}}
+  - {{label: etcd_disk, filesystem: ext4, device: /dev/disk/azure/scsi1/lun0, partition: auto}}
   - {{label: ephemeral0, filesystem: ext4, device: ephemeral0.1, replace_fs: ntfs}}
 mounts:
   - [LABEL=etcd_disk, {ETCD}]
 """
+
+# What holds the canary on each drive, after that payload.
+ONLY_WHERE_THE_PAYLOAD_PUT_IT = {"os": {KEY, JOINED}, "resource": set(), "data": {"/member"}}

@@ -83,7 +83,8 @@ class VirtualMachine(Guest):
         for name in ("upper", "work"):
             (self.layers / name).mkdir()
         layers = f"lowerdir={self.image},upperdir={self.layers}/upper,workdir={self.layers}/work"
-        mount("overlay", "overlay", self.root, layers)
+        # Without xino the image's files seem to be on another device, and setfiles skips them.
+        mount("overlay", "overlay", self.root, f"{layers},xino=on")
         for name, content in (self.fittings() | FILES).items():
             self.write(name, content)
         for unit in MASKED_UNITS:
@@ -122,7 +123,9 @@ class VirtualMachine(Guest):
         # On a busy host the kernel would misjudge the speed of its clock.
         megahertz = re.search(r"cpu MHz\s*: (\S+)", Path("/proc/cpuinfo").read_text())[1]
         options = [*KERNEL_OPTIONS, f"tsc_early_khz={float(megahertz) * 1000:.0f}"]
-        options += ["security=selinux enforcing=1"] * self.selinux
+        if self.selinux:
+            # The rate limit would drop denials from the log.
+            options += ["security=selinux enforcing=1 sysctl.kernel.printk_ratelimit=0"]
         return ["-kernel", kernel, "-initrd", initrd, "-append", " ".join(options)]
 
     def start(self):

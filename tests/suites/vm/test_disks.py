@@ -3,9 +3,7 @@
 import pytest
 from support.compare import canaries, describe
 from support.payloads import CANARY
-from vm.payloads import ETCD, JOINED, KEY, WITH_ETCD_DISK
-
-ONLY_WHERE_THE_PAYLOAD_PUT_IT = {"os": {KEY, JOINED}, "resource": set(), "data": {"/member"}}
+from vm.payloads import ETCD, ONLY_WHERE_THE_PAYLOAD_PUT_IT, WITH_ETCD_DISK
 
 
 def boot_and_look(machine):
