@@ -14,7 +14,7 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from common import Command, milliseconds, put_secrets, table
+from common import Command, milliseconds, table
 from support import azure_cli
 from support.emulator import PROGRAMS, Emulator
 
@@ -47,7 +47,7 @@ def rows(azure: Emulator, folder: Path) -> Iterator[list[object]]:
             for at in range(0, len(text), 25_600)
         }
         assert len(plain) == chunks
-        put_secrets(azure, plain.items())
+        azure.put_secrets(plain.items())
 
         output = folder / "output"
         job = [str(output), hashlib.sha256(payload).hexdigest(), *plain]

@@ -46,6 +46,7 @@ def begin(cloud: Any, parts: List[Any], instance: str) -> None:
         if os.path.exists(path):
             with open(path, "rb") as source:
                 exec(compile(source.read(), path, "exec"), handoff)
+            handoff.get("meanwhile", id)(cloud)
     for hook in hooks:
         hook.replace_header("Content-Type", list_types()[0])
     if handoff:

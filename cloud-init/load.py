@@ -4,6 +4,6 @@ import sys
 
 sys.path.append("/etc/bootseal/state")
 try:
-    from bootseal_handoff import attend, begin, end  # noqa: F401
+    from bootseal_handoff import attend, begin, end, meanwhile  # noqa: F401
 finally:
     sys.path.remove("/etc/bootseal/state")

@@ -66,7 +66,7 @@ def author_of(text: Any, frame: Optional[FrameType]) -> Optional[str]:
         if frame is None:
             break
         code = frame.f_code
-        if any(constant is text for constant in code.co_consts):
+        if isinstance(text, str) and text in code.co_consts:
             # A part handler's constants are the payload's.
             return code.co_filename if "/cloudinit/" in code.co_filename else None
         frame = frame.f_back
