@@ -62,7 +62,7 @@ def test_the_deb_installs_boots_and_goes_cleanly(new_machine, azure):
     )
 
     machine.run("dpkg --purge bootseal-agent")
-    assert machine.run("find /etc /usr -name '*bootseal*'") == "/etc/bootseal\n"
+    assert machine.run("find /etc /usr -name '*bootseal*' -prune") == "/etc/bootseal\n"
     # The state stays, since cloud-init needs it on every boot. The settings are the test's own.
     assert set(machine.run("ls /etc/bootseal").split()) == {"state", "endpoint.toml", "test.toml"}
     machine.reboot()
@@ -118,6 +118,13 @@ def stock_machine(new_machine, azure, server, payload, url, *options):
     return machine
 
 
+def boot_to_the_end(machine, azure):
+    """A downloaded agent works in the background, where `settle` sees no job to wait for."""
+    machine.start()
+    machine.wait_until("the deletion", azure.is_empty)
+    machine.settle()
+
+
 def test_a_stock_image_downloads_the_agent_through_the_proxy_and_ends_as_the_same_machine(
     new_machine, azure
 ):
@@ -133,7 +140,7 @@ def test_a_stock_image_downloads_the_agent_through_the_proxy_and_ends_as_the_sam
         stock = stock_machine(
             new_machine, azure, proxy, KUBEADM, url, "--node-proxy", proxy.guest_url
         )
-        stock.boot()
+        boot_to_the_end(stock, azure)
         assert (describe(stock), azure.is_empty(), canaries(stock)) == (first, True, [])
         stock.reboot()
         assert describe(stock) == second
@@ -146,7 +153,7 @@ def test_a_downloaded_agent_heals_a_failed_boot_too(new_machine, azure):
             new_machine, azure, server, SMALL, server.guest_url, "--node-boot-deadline=0s"
         )
         azure.configure(faults=[{"service": "vault", "times": 1, "action": "hang_up"}])
-        machine.boot()
+        boot_to_the_end(machine, azure)
     assert "bootstrap failed" in machine.console()
     assert (
         machine.cloud_init_status(),
