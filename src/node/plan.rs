@@ -168,6 +168,8 @@ pub fn absorb(state: &mut State, seen: &Seen) {
         let message = "a boot with the payload ended without a recorded shutdown, so what it \
                        wrote may be lost";
         state.doubt(Doubt::new(Cause::UncleanEnd, message));
+        // That boot may have done any of these since they were stored.
+        state.unmet.clear();
     }
     if let Some(earlier) = seen.earlier.as_ref().filter(|_| !state.retired) {
         absorb_work(state, earlier);

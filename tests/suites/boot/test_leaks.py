@@ -17,7 +17,8 @@ ansible:
   pull: {{url: "http://deploy:{CANARY}@127.0.0.1:9/site.git", playbook_name: site.yml}}
 """
 SLOW = '#!/bin/sh\nsleep 0.1\n[ "$1" = --version ] && exec echo "ansible-pull [core 2.14.1]"\n'
-OWN_LOG = r"""logcfg: "[loggers]\nkeys=root\n[handlers]\nkeys=f\n[formatters]\nkeys=\n
+OWN_LOG = r"""logcfg: "[loggers]\nkeys=root,c\n[handlers]\nkeys=f\n[formatters]\nkeys=\n
+  [logger_c]\nqualname=cloudinit\nhandlers=\n
   [logger_root]\nlevel=DEBUG\nhandlers=f\n[handler_f]\nclass=FileHandler\nargs=('/var/log/own',)"
 """.replace("\n  ", "")
 APT = f"apt: {{preserve_sources_list: true, unused_by_apt: {CANARY}}}\n"

@@ -79,7 +79,8 @@ def test_a_runcmd_that_never_ends_is_reported_and_finished_if_it_does(new_machin
 
 
 def test_a_cloud_init_that_is_killed_is_reported(new_machine, azure):
-    machine = new_machine(azure.seal(SMALL + "  - kill -9 $PPID\n"), azure)
+    # From 24.3 the stage's unit is a netcat, which may wait for ever for its answer.
+    machine = new_machine(azure.seal(SMALL + "  - kill -9 $PPID; pkill -x nc\n"), azure)
     machine.boot()
     assert last_report(machine) == ("failed", "pending", "unfinished")
     assert (doctor(machine)[:2], len(azure.state()["secrets"])) == ((75, "payload"), 1)

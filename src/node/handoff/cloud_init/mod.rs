@@ -231,8 +231,7 @@ impl CloudInit {
     /// versions. These run in a unit of their own, so that they end even if the agent does not,
     /// and the payload inherits nothing from an SSH session or the agent's unit.
     pub fn restart(&self, host: &dyn Host) -> Result<(), Error> {
-        let cache = disk::read(&self.root.memory(CACHE))?.unwrap_or_default();
-        if disk::read(&self.instance(CACHE))?.unwrap_or_default().len() < cache.len() {
+        if let Some(cache) = disk::read(&self.root.memory(CACHE))?.filter(|kept| !kept.is_empty()) {
             files::write(&self.instance(CACHE), cache)?;
         }
         let commands = [
