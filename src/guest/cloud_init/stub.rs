@@ -35,7 +35,8 @@ pub fn write(ticket: &Ticket) -> Zeroizing<String> {
             "\n--bootseal-stub\nContent-Type: text/{kind}\n\
                  Content-Disposition: attachment; filename=\"{filename}\"\n\n"
         ));
-        stub.push_str(body);
+        // Comments are for whoever reads the source, and would ride along in every stub.
+        stub.extend(body.split_inclusive('\n').filter(|line| !line.trim_start().starts_with("# ")));
     }
     stub.push_str("\n--bootseal-stub--\n");
     stub
