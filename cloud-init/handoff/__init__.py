@@ -5,7 +5,7 @@ is in the same image as cloud-init. It decides nothing about secrets: it reports
 `evidence`, and the agent decides.
 """
 
-from .modules import meanwhile
+from .ahead import meanwhile
 from .stages import attend
 from .walk import begin, end
 

@@ -1,12 +1,7 @@
 """cloud-init's module lists and semaphores."""
 
-import contextlib
-import importlib
 import os
-import sys
 from typing import Any, Dict, Set
-
-from . import files
 
 LISTS = ("cloud_init_modules", "cloud_config_modules", "cloud_final_modules")
 
@@ -45,16 +40,3 @@ def was_taken(instance: str) -> bool:
     """Whether cloud-init remembers a boot with the payload."""
     folder = instance + "sem"
     return os.path.isdir(folder) and any(n.startswith("bootseal.") for n in os.listdir(folder))
-
-
-def meanwhile(cloud: Any) -> None:
-    """Uses the wait for the vault to import what cloud-init would import right after it."""
-    if os.path.exists(files.RUN + "order.json") or was_taken(cloud.paths.get_ipath() + "/"):
-        return
-    # Before 24.3 each stage is a process of its own.
-    lists, config = LISTS if "--all-stages" in sys.argv else LISTS[:1], cloud.cfg
-    entries = [entry for key in lists for entry in config.get(key) or []]
-    for name in ["jsonschema", *("cloudinit.config.cc_" + name_of(entry) for entry in entries)]:
-        # cloud-init reports a module that is missing when it gets to it.
-        with contextlib.suppress(Exception):
-            importlib.import_module(name)

@@ -13,6 +13,7 @@ use super::store::{Lock, Removal, Store};
 use super::{Agent, BOOT_DEADLINE, Error, Fetcher, disk};
 use crate::azure::ReadError;
 use crate::envelope::Pin;
+use crate::settings::Settings;
 use crate::{Explain, Payload, Ticket};
 
 const RUN_DEADLINE: Duration = Duration::from_secs(3600);
@@ -174,6 +175,10 @@ impl<'a> Executor<'a> {
                 let (is_replacement, boot) = (self.attempt.replacing, &sight.seen.boot);
                 let offer =
                     Offer { ticket, is_replacement, payload, generation: pin.generation, boot };
+                // A boot has installed it before the fetch.
+                if self.attempt.role != Role::Boot {
+                    sight.guest.install()?;
+                }
                 sight.guest.offer(host, &sight.state, offer)?;
                 disk::remove(&self.agent.root.memory("problem.json"))?;
             }
@@ -212,24 +217,27 @@ impl<'a> Executor<'a> {
         Ok(())
     }
 
-    fn time_left(&self, sight: &Sight) -> Result<Duration, Error> {
-        let settings = match &self.given {
-            Some(given) => self.agent.settings(&given.node)?,
-            None => sight.settings(self.agent)?,
-        };
-        Ok(match self.attempt.role {
+    fn settings(&self, sight: &Sight) -> Result<Settings, Error> {
+        match &self.given {
+            Some(given) => self.agent.settings(&given.node),
+            None => sight.settings(self.agent),
+        }
+    }
+
+    fn time_left(&self, settings: &Settings) -> Duration {
+        match self.attempt.role {
             Role::Boot => settings.boot_deadline.unwrap_or(BOOT_DEADLINE),
             Role::Run => {
                 settings.deadline.unwrap_or(RUN_DEADLINE).saturating_sub(self.began.elapsed())
             }
             Role::Watch => settings.deadline.unwrap_or(RUN_DEADLINE),
-        })
+        }
     }
 
     async fn wait(&mut self, sight: &Sight) -> Result<(), Error> {
         // The stages that it has itself restarted get as long as they would in a boot.
         if self.attempt.role == Role::Run && !self.attempt.restarted {
-            if self.time_left(sight)?.is_zero() {
+            if self.time_left(&self.settings(sight)?).is_zero() {
                 return Err(Error::Unfinished);
             } else if !std::mem::replace(&mut self.has_told_of_wait, true) {
                 tracing::info!("waiting for cloud-init to finish");
@@ -253,9 +261,10 @@ impl<'a> Executor<'a> {
             self.given.as_ref().or(own).expect("the plan fetches only with a ticket").clone();
         let (agent, guest) = (self.agent.clone(), sight.guest.clone());
         guest.check_adoptable()?;
-        let network = agent.network(&agent.settings(&ticket.node)?, &guest.store)?;
+        let settings = agent.settings(&ticket.node)?;
+        let network = agent.network(&settings, &guest.store)?;
         let fetcher = Fetcher::new(&network, &ticket)?;
-        let budget = agent.watched(self.time_left(&sight)?);
+        let budget = agent.watched(self.time_left(&settings));
         guest.before_fetch()?;
 
         // The slow writes happen while the requests are under way. Then the lock is free, so a
@@ -264,7 +273,7 @@ impl<'a> Executor<'a> {
             let _lock = lock;
             agent.start_watcher();
             sight.save()?;
-            match agent.host.trusted_roots().filter(|_| sight.state.boots.is_empty()) {
+            match sight.state.boots.is_empty().then(|| agent.host.trusted_roots()).flatten() {
                 Some(roots) => sight.guest.store.keep_roots(&roots),
                 None => Ok(()),
             }

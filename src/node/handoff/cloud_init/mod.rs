@@ -47,8 +47,9 @@ macro_rules! package {
         [$(($name, include_str!(concat!("../../../../cloud-init/handoff/", $name)))),+]
     };
 }
-const PACKAGE: [(&str, &str); 12] = package![
+const PACKAGE: [(&str, &str); 13] = package![
     "__init__.py",
+    "ahead.py",
     "checks.py",
     "evidence.py",
     "files.py",
@@ -187,7 +188,6 @@ impl CloudInit {
 
     /// Leaves the payload for cloud-init's next pass. The order goes last, so it is all or nothing.
     pub fn offer(&self, host: &dyn Host, state: &State, offer: Offer) -> Result<(), Error> {
-        self.install()?;
         self.adopt(offer.ticket, offer.is_replacement)?;
         if self.remembered()?.is_empty() {
             self.strike_all()?;
