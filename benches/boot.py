@@ -15,7 +15,7 @@ from support.emulator import Emulator
 from support.machine import IMAGES, Machine
 from support.payloads import KUBEADM
 
-PAIRS = int(os.environ.get("BOOTSEAL_BENCH_PAIRS", "21"))
+PAIRS = int(os.environ.get("BOOTSEAL_BENCH_PAIRS", "41"))
 CHOSEN_IMAGES = os.environ.get("BOOTSEAL_BENCH_IMAGES", ",".join(IMAGES)).split(",")
 # A kubeadm payload, with as many bytes of keys and certificates as a control plane's.
 PAYLOAD = KUBEADM.replace(
