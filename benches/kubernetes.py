@@ -1,6 +1,7 @@
 """From Secret created to stub published, as a watcher sees it. Run benches/kubernetes."""
 
 import argparse
+import base64
 import math
 import os
 import statistics
@@ -10,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from rig.plane import STUB, Plane
-from rig.providers import Tenant, payload
+from rig.providers import CLUSTER_NAME, Tenant, payload
 from support.emulator import PROGRAMS, Emulator
 from support.isolation import wait_for
 
@@ -74,9 +75,55 @@ def burst(plane: Plane, name: str, count: int, filler: int, sealed: bool) -> tup
 
 
 def processor_time(plane: Plane) -> float:
-    """The seconds that the controller has used so far."""
-    fields = Path(f"/proc/{plane.controller.process.pid}/stat").read_text().rsplit(")")[1].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    """The seconds that the controller and its inspectors have used so far."""
+    processes = [plane.controller.process.pid, *plane.controller.inspectors()]
+    stats = [Path(f"/proc/{pid}/stat").read_text().rsplit(")")[1].split() for pid in processes]
+    return sum(int(fields[11]) + int(fields[12]) for fields in stats) / os.sysconf("SC_CLK_TCK")
+
+
+def fleet(plane: Plane, sizes: list[int], more: int = 100) -> None:
+    """The controller's cost for one more machine, from its objects to its clean-up, as a namespace
+    grows; and its memory through a restart."""
+    tenant, count = Tenant(plane, "fleet"), 0
+    tenant.policy()
+    # The fleet's machines have joined, so each has a stub and no seal.
+    stub = plane.azure.seal(payload())
+
+    def add_joined(name: str) -> None:
+        tenant.machine(name)
+        tenant.join(name)
+        tenant.write(name, stub)
+
+    def settled() -> None:
+        wanted = {"sealed": count, "awaitingCleanup": 0}
+        wait_for("the status", lambda: wanted.items() <= tenant.status().items(), 300)
+
+    for size in sizes:
+        with ThreadPoolExecutor(4) as threads:
+            list(threads.map(add_joined, (f"old-{number}" for number in range(count, size))))
+        count = size
+        settled()
+        used = processor_time(plane)
+        for number in range(more):
+            tenant.sealed(f"new-{size}-{number}", payload(ONE_SECRET))
+            tenant.join(f"new-{size}-{number}")
+        count += more
+        settled()
+        cost = (processor_time(plane) - used) / more * 1000
+        print(f"one more machine among {size}: {cost:.1f} ms of a core")
+
+    large = {"other": base64.b64encode(os.urandom(1_000_000)).decode()}
+    for number in range(200):
+        metadata = {"name": f"large-{number}", "labels": {CLUSTER_NAME: "other"}}
+        tenant.api.create("Secret", tenant.namespace, metadata, data=large)
+    plane.controller.kill()
+    plane.serve(plane.replica())
+    wait_for("the lead", lambda: plane.controller.metric("leader"))
+    tenant.sealed("last")
+    tenant.join("last")
+    count += 1
+    settled()
+    print(f"a restart beside 200 Secrets of 1 MB: {plane.controller.peak_mib():.0f} MiB at most")
 
 
 def floor(writes: int, latency: float) -> float:
@@ -90,6 +137,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--latency", type=int, default=50, help="of each vault request, in ms")
     parser.add_argument("--machines", type=int, default=200)
+    parser.add_argument("--fleet", type=int, nargs="+", help="time one more machine at these sizes")
     options = parser.parse_args()
     count = options.machines
     print(f"{PROGRAMS}, against the emulator with {options.latency} ms a request")
@@ -98,6 +146,8 @@ def main() -> None:
         Emulator(latency_ms=options.latency) as azure,
         Plane(Path(folder), azure) as plane,
     ):
+        if options.fleet:
+            return fleet(plane, options.fleet)
         times = sorted(one_by_one(plane, 50))
         median = statistics.median(times)
         print(

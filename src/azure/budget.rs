@@ -41,7 +41,7 @@ impl Budget {
         Self { start: None, ..self }
     }
 
-    #[cfg(feature = "node")]
+    #[cfg(any(feature = "node", feature = "publish"))]
     pub fn telling(self, listener: Listener) -> Self {
         Self { listener: Some(listener), ..self }
     }

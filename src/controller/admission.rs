@@ -1,20 +1,22 @@
 //! The hold: the answer to one admission request. It reads the cache, and calls nobody.
+//!
+//! It holds what it does not like and does not refuse it, since the kubeadm provider lets the token
+//! of a refused Secret die. The leader then decides.
 
 use std::collections::BTreeMap;
 
 use base64::prelude::*;
-use k8s_openapi::api::core::v1::ObjectReference;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::api::{CLUSTER_NAME, PAYLOAD, PROBE_MARK, REFUSED, VALUE, WRITER};
+use super::api::{CLUSTER_NAME, PAYLOAD, PROBE_MARK, VALUE, WRITER};
 use super::namespace::Namespace;
-use super::note::Note;
-use super::verdict::{Outcome, judge};
-use super::view::{Bootstrap, Given, data};
-use crate::Stub;
+use super::note::Reason;
+use super::plan::{Step, step};
+use super::verdict::{Outcome, judge, too_large};
+use super::view::{Bootstrap, Given, MAX_SECRET, SecretMeta};
 
 /// The fields of an AdmissionRequest that matter. It holds a payload, so it has no `Debug`.
 #[derive(Deserialize)]
@@ -38,9 +40,8 @@ pub struct User {
 
 #[derive(Default)]
 pub struct Answer {
-    pub refusal: Option<Note>,
-    /// The machine, for an Event about the refusal.
-    pub machine: Option<ObjectReference>,
+    pub refusal: Option<String>,
+    pub holds: bool,
     pub patch: Vec<Value>,
     pub annotations: BTreeMap<&'static str, String>,
     pub warnings: Vec<String>,
@@ -49,18 +50,24 @@ pub struct Answer {
 }
 
 impl Request {
-    /// The Secret as it will be judged, if it is a bootstrap provider's.
-    pub fn secret(&self) -> Option<Bootstrap> {
-        let mut secret = Bootstrap::read(&self.object)?;
-        if secret.given == Given::Plain {
-            secret.writer = Some(self.user_info.username.clone());
-        }
-        Some(secret)
+    fn is_probe(&self) -> bool {
+        self.object.types.as_ref().is_some_and(|types| types.kind == "Seal")
     }
 
-    fn old_stub(&self) -> Option<&Value> {
-        let old = self.old_object.as_ref()?;
-        Stub::recognise(&data(old, VALUE)?).then(|| &old.data["data"][VALUE])
+    /// Its cluster, if it is a guarded one. Nothing else is worth a look at its data.
+    pub fn guarded_cluster(&self, known: &Namespace) -> Option<String> {
+        let labelled = self.object.labels().get(CLUSTER_NAME).cloned();
+        if self.is_probe() {
+            return labelled.filter(|cluster| known.guards(cluster));
+        }
+        let meta = SecretMeta::read(&self.object)?;
+        match labelled {
+            Some(cluster) => known.guards(&cluster).then_some(cluster),
+            // The guard cannot tell whose an unlabelled Secret is, and refuses it for any policy.
+            None => (!known.bindings.is_empty()
+                || known.policies.values().any(|p| !p.is_dry_run()))
+            .then(|| known.machine_of(&meta).map(|machine| machine.cluster.clone()))?,
+        }
     }
 
     /// Sets one label or annotation.
@@ -73,72 +80,92 @@ impl Request {
     }
 }
 
-pub fn review(known: &Namespace, request: &Request, secret: Option<&Bootstrap>) -> Answer {
+/// For a request that has a [`guarded_cluster`](Request::guarded_cluster).
+pub fn review(
+    known: &Namespace,
+    request: &Request,
+    cluster: &str,
+    secret: Option<&Bootstrap>,
+) -> Answer {
     let (object, mut answer) = (&request.object, Answer::default());
-    if object.types.as_ref().is_some_and(|types| types.kind == "Seal") {
-        let governed = object.labels().get(CLUSTER_NAME).is_some_and(|name| known.governs(name));
-        answer.patch.extend(governed.then(|| request.mark("annotations", PROBE_MARK, "active")));
+    let Some(secret) = secret else {
+        answer.patch.push(request.mark("annotations", PROBE_MARK, "active"));
         return answer;
-    }
-    let Some(secret) = secret else { return answer };
-    let machine = known.machine_of(secret);
-    let cluster = secret.cluster.as_ref().or(machine.map(|machine| &machine.cluster));
-    let Some(cluster) = cluster.filter(|cluster| known.governs(cluster)) else { return answer };
+    };
+    let old = request.old_object.as_ref();
+    let (old_value, was) = (old.map(|old| &old.data["data"][VALUE]), old.map(Given::by));
+    let is_plain = secret.given == Given::Plain;
     // What is there already has been read already.
-    let old_value = request.old_object.as_ref().map(|old| &old.data["data"][VALUE]);
-    if secret.given == Given::Plain && old_value == Some(&object.data["data"][VALUE]) {
+    if is_plain && old_value == Some(&object.data["data"][VALUE]) {
         return answer;
     }
 
-    let old_stub = request.old_stub();
-    let given = if old_stub.is_some() { Given::Stub } else { secret.given };
-    match machine.map(|machine| judge(known, machine, &Bootstrap { given, ..secret.clone() })) {
-        None => answer.deferred = true,
-        Some(verdict) => {
-            if let Some((_, _, decision)) = &verdict.decided {
-                answer.annotations = decision.annotations();
-                answer.warnings = decision.warnings().map(ToString::to_string).collect();
-            }
-            match verdict.outcome {
-                // A stub exposes nothing, and to refuse one would break a move.
-                Outcome::Refuse(note) if secret.given == Given::Plain => {
-                    answer.refusal = Some(note);
-                }
-                Outcome::Wait(note) if given != Given::Stub => {
-                    answer.deferred = note.reason == "InfrastructureNotFound";
-                    answer.warnings.push(format!("held: {note}"));
-                }
-                Outcome::Pass(None) => drop(answer.annotations.insert(ENFORCED, "none".into())),
-                _ => {}
-            }
-        }
+    // The Secret as the leader will find it.
+    let old_stub = old_value.filter(|_| was == Some(Given::Stub) && secret.given != Given::Stub);
+    let has_stub = old_stub.is_some() || secret.given == Given::Stub;
+    let given = if has_stub { Given::Stub } else { Given::Nothing };
+    let mut held = Bootstrap { given, holds: secret.holds || is_plain, ..secret.clone() };
+    if is_plain {
+        held.meta.writer = Some(request.user_info.username.clone());
     }
-    answer.annotations.entry(ENFORCED).or_insert("deferred".into());
-    if object.data["immutable"] == true && secret.given != Given::Stub {
-        let why = "an immutable Secret could never be given its stub";
-        answer.refusal.get_or_insert(Note::new(REFUSED, why));
-    }
-    if answer.refusal.is_some() {
-        answer.machine = machine.map(|machine| machine.reference.clone());
+    let is_judged = judge_early(known, &held, &mut answer);
+
+    // A stub's only copy must not be dropped to make room, and the API server would refuse both.
+    let stub_size = old_stub.and_then(Value::as_str).map_or(0, |stub| stub.len() * 3 / 4);
+    if stub_size > 0 && secret.size + stub_size > MAX_SECRET {
+        answer.refusal = Some(too_large(secret));
         return answer;
     }
-
-    // Exempt payloads are held too: the guard cannot see machines, so it lets only the
+    // The guard lets plaintext follow plaintext, so a pool that stays plain never lacks a `value`.
+    let stays_plain =
+        was == Some(Given::Plain) && is_judged && matches!(step(known, &held), Step::Release(_));
+    // Other exempt payloads are held too: the guard cannot see machines, so it lets only the
     // controller put plaintext in `value`. A `move` keeps the payload out of the patch, which
     // the API server may log.
     let value = format!("/data/{VALUE}");
-    if secret.given == Given::Plain {
+    if is_plain && !stays_plain {
         answer.patch.push(json!({"op": "move", "from": value, "path": format!("/data/{PAYLOAD}")}));
+        answer.holds = true;
+    }
+    if is_plain {
         answer.patch.push(request.mark("annotations", WRITER, &request.user_info.username));
     }
-    if let Some(stub) = old_stub.filter(|_| secret.given != Given::Stub) {
+    if let Some(stub) = old_stub {
         answer.patch.push(json!({"op": "add", "path": value, "value": stub}));
     }
+    if answer.holds && object.data["immutable"] == true {
+        answer.patch.push(json!({"op": "remove", "path": "/immutable"}));
+        answer.warnings.push("the Secret is made mutable, so that it can be given its stub".into());
+    }
     // The controller watches only Secrets that have this label.
-    if secret.cluster.is_none() {
+    if secret.meta.cluster.is_none() {
         answer.patch.push(request.mark("labels", CLUSTER_NAME, cluster));
     }
     answer
+}
+
+/// Tells the audit log and the writer what the leader will decide, if that can be known yet.
+fn judge_early(known: &Namespace, held: &Bootstrap, answer: &mut Answer) -> bool {
+    answer.annotations.insert(ENFORCED, "deferred".into());
+    let machine = known.machine_of(&held.meta);
+    answer.deferred = machine.is_none();
+    let Some(machine) = machine.filter(|_| !held.holds || held.contents.is_some()) else {
+        return false;
+    };
+    let verdict = judge(known, machine, held);
+    if let Some((_, _, decision)) = &verdict.decided {
+        answer.annotations = decision.annotations();
+        answer.warnings = decision.warnings().map(ToString::to_string).collect();
+    }
+    match verdict.outcome {
+        Outcome::Wait(note) | Outcome::Refuse(note) if held.given != Given::Stub => {
+            answer.deferred = note.reason == Reason::InfrastructureNotFound;
+            answer.warnings.push(format!("held: {note}"));
+        }
+        Outcome::Pass(None) => drop(answer.annotations.insert(ENFORCED, "none".into())),
+        _ => {}
+    }
+    true
 }
 
 const ENFORCED: &str = "enforce-policy";
@@ -152,9 +179,8 @@ impl Answer {
             "auditAnnotations": self.annotations,
             "warnings": self.warnings,
         });
-        if let Some(note) = &self.refusal {
-            response["status"] =
-                json!({"code": 403, "reason": "Forbidden", "message": note.message});
+        if let Some(why) = &self.refusal {
+            response["status"] = json!({"code": 403, "reason": "Forbidden", "message": why});
         } else if !self.patch.is_empty() {
             response["patchType"] = "JSONPatch".into();
             response["patch"] = BASE64_STANDARD.encode(json!(self.patch).to_string()).into();

@@ -2,44 +2,84 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures::TryStreamExt;
 use futures::future::join_all;
-use kube::api::{ApiResource, DynamicObject, TypeMeta};
-use kube::runtime::watcher::{self, Event};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::{ApiResource, DynamicObject, PartialObjectMeta, TypeMeta};
+use kube::runtime::watcher::{self, DefaultBackoff, Event, watcher};
 use kube::{Api, ResourceExt};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::watch;
+use tokio::time::Instant;
 
-use super::api::{CLUSTER_NAME, REFUSED};
+use super::allow::AllowList;
+use super::api::CLUSTER_NAME;
 use super::client::{Client, Error};
+use super::job::Job;
+use super::kind::Kind;
 use super::lock;
-use super::namespace::{Job, Kind, Namespace};
-use super::terms::Bounds;
+use super::namespace::Namespace;
 
-/// A namespace, and work in it.
-pub type Key = (String, Job);
+/// Small, since an object's annotations alone can have 256 KiB.
+const PAGE: u32 = 50;
+/// A listing can succeed and its watch still fail, so a mended watch must last this long.
+const PROBATION: Duration = Duration::from_secs(2);
+/// Between looks for a kind that is not installed.
+const DISCOVERY_PAUSE: Duration = Duration::from_secs(10);
+
+type Listener = Box<dyn Fn(&str, Job) + Send>;
 
 pub struct Cache {
-    pub bounds: Bounds,
+    pub allow: Arc<AllowList>,
     namespaces: Mutex<BTreeMap<String, Namespace>>,
     listed: watch::Sender<BTreeSet<Kind>>,
-    listener: Mutex<Option<mpsc::UnboundedSender<Key>>>,
+    /// The watches that have failed, and when each was last mended.
+    broken: Mutex<BTreeMap<Kind, Option<Instant>>>,
+    listener: Mutex<Option<Listener>>,
 }
 
 impl Cache {
-    pub fn new(bounds: Bounds) -> Self {
-        let listed = watch::Sender::default();
-        Self { bounds, namespaces: Mutex::default(), listed, listener: Mutex::default() }
+    pub fn new(allow: AllowList) -> Self {
+        Self {
+            allow: Arc::new(allow),
+            namespaces: Mutex::default(),
+            listed: watch::Sender::default(),
+            broken: Mutex::default(),
+            listener: Mutex::default(),
+        }
     }
 
     pub fn read<T>(&self, namespace: &str, read: impl FnOnce(&Namespace) -> T) -> T {
-        read(lock(&self.namespaces).get(namespace).unwrap_or(&Namespace::default()))
+        read(lock(&self.namespaces).get(namespace).unwrap_or(&Namespace::new(&self.allow)))
     }
 
     pub fn each(&self, mut read: impl FnMut(&str, &Namespace)) {
         lock(&self.namespaces).iter().for_each(|(name, known)| read(name, known));
+    }
+
+    /// Changes a namespace, and announces the work that `change` returns.
+    pub fn update(&self, namespace: &str, change: impl FnOnce(&mut Namespace) -> Vec<Job>) {
+        let mut all = lock(&self.namespaces);
+        let known = all.entry(namespace.into()).or_insert_with(|| Namespace::new(&self.allow));
+        let jobs = change(known);
+        if known.is_empty() {
+            all.remove(namespace);
+        }
+        if let Some(listener) = &*lock(&self.listener) {
+            jobs.into_iter().for_each(|job| listener(namespace, job));
+        }
+    }
+
+    /// Tells `listener` of all the work there is, and then of each piece that a change calls for.
+    pub fn listen(&self, listener: Listener) {
+        let all = lock(&self.namespaces);
+        for (namespace, known) in &*all {
+            known.all_jobs().into_iter().for_each(|job| listener(namespace, job));
+        }
+        *lock(&self.listener) = Some(listener);
     }
 
     /// Until this is true, a policy may exist that the cache does not have.
@@ -51,29 +91,15 @@ impl Cache {
         let _ = self.listed.subscribe().wait_for(|kinds| kinds.len() == Kind::ALL.len()).await;
     }
 
-    /// All the work there is, and then each piece that a change calls for.
-    pub fn jobs(&self) -> mpsc::UnboundedReceiver<Key> {
-        let (sender, receiver) = mpsc::unbounded_channel();
-        *lock(&self.listener) = Some(sender);
-        self.each(|namespace, known| self.announce(namespace, known.all_jobs()));
-        receiver
-    }
-
-    pub fn announce(&self, namespace: &str, jobs: impl IntoIterator<Item = Job>) {
-        if let Some(listener) = &*lock(&self.listener) {
-            // Nobody listens on a replica that has stopped leading.
-            jobs.into_iter().for_each(|job| drop(listener.send((namespace.into(), job))));
-        }
+    /// A kind whose changes the cache is missing.
+    pub fn broken_watch(&self) -> Option<Kind> {
+        let mut broken = lock(&self.broken);
+        broken.retain(|_, mended| mended.is_none_or(|at| at.elapsed() < PROBATION));
+        broken.keys().next().copied()
     }
 
     fn set(&self, kind: Kind, (namespace, name): &(String, String), new: Option<&DynamicObject>) {
-        let mut all = lock(&self.namespaces);
-        let known = all.entry(namespace.clone()).or_default();
-        let jobs = known.set(&self.bounds, (kind, name), new);
-        if known.is_empty() {
-            all.remove(namespace);
-        }
-        self.announce(namespace, jobs);
+        self.update(namespace, |known| known.set((kind, name), new));
     }
 
     /// Ends a listing: what it did not show is gone.
@@ -83,6 +109,9 @@ impl Cache {
             cached.extend(known.names(kind).into_iter().map(|name| (namespace.to_owned(), name)));
         });
         cached.iter().filter(|id| !seen.contains(id)).for_each(|id| self.set(kind, id, None));
+        if let Some(mended) = lock(&self.broken).get_mut(&kind) {
+            mended.get_or_insert_with(Instant::now);
+        }
         self.listed.send_modify(|kinds| kinds.extend([kind]));
     }
 
@@ -90,35 +119,32 @@ impl Cache {
         join_all(Kind::ALL.map(|kind| self.follow(client, kind))).await.remove(0)
     }
 
+    /// A watch that resumes says nothing until the next change, so each failure ends in a listing.
     async fn follow(&self, client: &Client, kind: Kind) -> Infallible {
-        let mut last = String::new();
+        let (mut last, mut backoff) = (String::new(), DefaultBackoff::default());
         loop {
-            let (error, pause) = match client.resource(kind).await {
-                Ok(resource) => (self.watch(client, kind, &resource).await, 2),
-                // MachinePools are optional, and Cluster API may be installed later.
-                Err(error) if error.code == Some(404) => {
-                    self.keep_only(kind, &BTreeSet::new());
-                    (error, 10)
-                }
-                Err(error) => (error, 2),
+            let (error, is_installed) = match client.resource(kind).await {
+                Ok(resource) => (self.watch(client, kind, &resource).await, true),
+                Err(error) => (error.clone(), error.code != Some(404)),
             };
+            if !is_installed {
+                // MachinePools are optional, and Cluster API may be installed later.
+                self.keep_only(kind, &BTreeSet::new());
+            } else if error.code != Some(410) {
+                lock(&self.broken).insert(kind, None);
+            }
             if error.message != last && error.code != Some(410) {
                 tracing::warn!("cannot watch {kind:?} objects: {error}");
             }
             last = error.message;
             client.forget(kind);
-            tokio::time::sleep(Duration::from_secs(pause)).await;
+            let pause = backoff.next().filter(|_| is_installed);
+            tokio::time::sleep(pause.unwrap_or(DISCOVERY_PAUSE)).await;
         }
     }
 
     async fn watch(&self, client: &Client, kind: Kind, resource: &ApiResource) -> Error {
-        let config = match kind {
-            Kind::Secret => watcher::Config::default().labels(CLUSTER_NAME),
-            Kind::Event => watcher::Config::default().fields(&format!("reason={REFUSED}")),
-            _ => watcher::Config::default(),
-        };
-        let api = Api::<DynamicObject>::all_with(client.raw.clone(), resource);
-        let mut events = std::pin::pin!(watcher::watcher(api, config));
+        let mut events = events(client, kind, resource);
         let id =
             |object: &DynamicObject| (object.namespace().unwrap_or_default(), object.name_any());
         let mut seen = BTreeSet::new();
@@ -131,7 +157,6 @@ impl Cache {
                     object.types = Some(TypeMeta { api_version, kind: name });
                     self.set(kind, &id(&object), Some(&object));
                     seen.insert(id(&object));
-                    tokio::task::yield_now().await;
                 }
                 Ok(Some(Event::InitDone)) => self.keep_only(kind, &std::mem::take(&mut seen)),
                 Ok(Some(Event::Apply(object))) => self.set(kind, &id(&object), Some(&object)),
@@ -146,4 +171,30 @@ impl Cache {
             }
         }
     }
+}
+
+/// Of Secrets it takes only the metadata, so that other people's cost no memory.
+fn events(
+    client: &Client,
+    kind: Kind,
+    resource: &ApiResource,
+) -> BoxStream<'static, watcher::Result<Event<DynamicObject>>> {
+    let (client, config) = (client.raw.clone(), watcher::Config::default().page_size(PAGE));
+    if kind != Kind::Secret {
+        return watcher(Api::all_with(client, resource), config).boxed();
+    }
+    let bare = |secret: PartialObjectMeta<Secret>| DynamicObject {
+        types: None,
+        metadata: secret.metadata,
+        data: serde_json::Value::Null,
+    };
+    let events = watcher(Api::all(client), config.labels(CLUSTER_NAME));
+    let events = events.map_ok(move |event| match event {
+        Event::Init => Event::Init,
+        Event::InitApply(secret) => Event::InitApply(bare(secret)),
+        Event::InitDone => Event::InitDone,
+        Event::Apply(secret) => Event::Apply(bare(secret)),
+        Event::Delete(secret) => Event::Delete(bare(secret)),
+    });
+    events.boxed()
 }

@@ -5,21 +5,20 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ObjectReference, Secret};
-use k8s_openapi::api::events::v1::Event;
 use kube::api::{ApiResource, DynamicObject, ListParams, ObjectMeta, Patch, PatchParams};
 use kube::runtime::events::{self, EventType, Recorder, Reporter};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
-use super::api::{FINALIZER, PAYLOAD, Seal, SealPolicy, SealVault, VALUE, WRITER};
+use super::api::{FINALIZER, PAYLOAD, Seal, SealBinding, SealPolicy, SealVault, VALUE, WRITER};
+use super::kind::Kind;
 use super::lock;
-use super::namespace::Kind;
-use super::note::Note;
-use super::view::data;
-use crate::{Exit, Explain, Stub};
+use super::note::{Note, Reason};
+use super::view::Given;
+use crate::{Exit, Explain};
 
-const PARALLEL: usize = 32;
+const PARALLEL: usize = 16;
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// The API server refuses an Event with a longer note.
 const MAX_NOTE: usize = 1024;
@@ -52,7 +51,7 @@ impl From<kube::Error> for Error {
 
 impl From<Error> for Note {
     fn from(error: Error) -> Self {
-        Self::new("KubernetesError", error)
+        Self::new(Reason::KubernetesError, error)
     }
 }
 
@@ -109,7 +108,7 @@ impl Client {
     pub async fn resource(&self, kind: Kind) -> Result<ApiResource, Error> {
         let group = match kind {
             Kind::Secret => return Ok(ApiResource::erase::<Secret>(&())),
-            Kind::Event => return Ok(ApiResource::erase::<Event>(&())),
+            Kind::SealBinding => return Ok(ApiResource::erase::<SealBinding>(&())),
             Kind::SealPolicy => return Ok(ApiResource::erase::<SealPolicy>(&())),
             Kind::Seal => return Ok(ApiResource::erase::<Seal>(&())),
             Kind::SealVault => return Ok(ApiResource::erase::<SealVault>(&())),
@@ -210,7 +209,7 @@ impl Client {
     pub async fn restore(&self, secret: &DynamicObject, keep_writer: bool) -> Result<(), Error> {
         let writer = secret.annotations().get(WRITER).filter(|_| keep_writer);
         // Plaintext in `value` was written without a hold, and so after the payload that was held.
-        let is_plain = data(secret, VALUE).is_some_and(|value| !Stub::recognise(&value));
+        let is_plain = Given::by(secret) == Given::Plain;
         let newest = &secret.data["data"][if is_plain { VALUE } else { PAYLOAD }];
         let patch = json!({
             "metadata": {"annotations": {WRITER: writer}},
@@ -220,7 +219,7 @@ impl Client {
     }
 
     /// Takes our finalizer off a record, and says whether it was there.
-    pub async fn let_go(&self, kind: Kind, record: &ObjectMeta) -> Result<bool, Error> {
+    pub async fn remove_finalizer(&self, kind: Kind, record: &ObjectMeta) -> Result<bool, Error> {
         let (ours, others): (Vec<_>, Vec<_>) =
             record.finalizers.iter().flatten().partition(|name| *name == FINALIZER);
         if !ours.is_empty() {
@@ -239,7 +238,7 @@ impl Client {
         }
         let event = events::Event {
             type_,
-            reason: note.reason.into(),
+            reason: note.reason.to_string(),
             note: Some(note.message[..note.message.floor_char_boundary(MAX_NOTE)].into()),
             action: "Protect".into(),
             secondary: None,

@@ -1,119 +1,115 @@
 //! Prometheus metrics. Labels name policies and outcomes, never a machine or a seal.
 
-use std::collections::BTreeMap;
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use prometheus_client::metrics::{counter::Counter, family::Family};
+use prometheus_client::metrics::{gauge::Gauge, histogram::Histogram};
+use prometheus_client::registry::Registry;
 
 use super::cache::Cache;
-use super::lock;
+use super::note::Reason;
+use crate::text::words;
 
-const BUCKETS: [f64; 9] = [0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0, 15.0, 60.0];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Counter {
-    Admissions,
-    Actions,
-    Failures,
+words! {
+    /// What the webhook did with a bootstrap Secret.
+    pub enum Admission {
+        Held = "held",
+        Refused = "refused",
+        Unchanged = "unchanged",
+    }
 }
 
-/// Each counter's name, label, help and the values that are there from the start.
-const COUNTERS: [(Counter, &str, &str, &str, &[&str]); 3] = [
-    (
-        Counter::Admissions,
-        "admissions_total",
-        "outcome",
-        "Bootstrap Secrets reviewed.",
-        &["held", "refused", "unchanged"],
-    ),
-    (
-        Counter::Actions,
-        "actions_total",
-        "action",
-        "Changes made.",
-        &["seal", "rotate", "release", "revoke", "abandon"],
-    ),
-    (
-        Counter::Failures,
-        "failures_total",
-        "reason",
-        "Attempts that failed.",
-        &["AzureError", "KubernetesError"],
-    ),
-];
+words! {
+    /// A change that the leader made.
+    pub enum Action {
+        Seal = "seal",
+        Rotate = "rotate",
+        Release = "release",
+        Revoke = "revoke",
+        Abandon = "abandon",
+    }
+}
 
-#[derive(Default)]
+type Labels = Vec<(&'static str, String)>;
+type Counters = Family<Labels, Counter>;
+
 pub struct Metrics {
-    pub leading: AtomicBool,
-    counts: Mutex<BTreeMap<(Counter, &'static str), u64>>,
-    /// The count up to each bucket and in all, and the sum.
-    seals: Mutex<([u64; BUCKETS.len()], u64, f64)>,
+    pub leader: Gauge,
+    pub seal_seconds: Histogram,
+    admissions: Counters,
+    actions: Counters,
+    failures: Counters,
+}
+
+/// The counters that are there from the start, at 0.
+fn counters(label: &'static str, values: &[impl ToString]) -> Counters {
+    let family = Counters::default();
+    values.iter().for_each(|value| drop(family.get_or_create(&vec![(label, value.to_string())])));
+    family
 }
 
 impl Metrics {
-    pub fn count(&self, counter: Counter, label: &'static str) {
-        *lock(&self.counts).entry((counter, label)).or_default() += 1;
+    pub fn new() -> Self {
+        use Action::{Abandon, Release, Revoke, Rotate, Seal};
+        use Admission::{Held, Refused, Unchanged};
+        Self {
+            leader: Gauge::default(),
+            seal_seconds: Histogram::new([0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0, 15.0, 60.0]),
+            admissions: counters("outcome", &[Held, Refused, Unchanged]),
+            actions: counters("action", &[Seal, Rotate, Release, Revoke, Abandon]),
+            failures: counters("reason", &[Reason::AzureError, Reason::KubernetesError]),
+        }
     }
 
-    pub fn sealed_in(&self, time: Duration) {
-        let ((buckets, count, sum), seconds) = (&mut *lock(&self.seals), time.as_secs_f64());
-        buckets.iter_mut().zip(BUCKETS).for_each(|(n, limit)| *n += u64::from(seconds <= limit));
-        *count += 1;
-        *sum += seconds;
+    pub fn admitted(&self, outcome: Admission) {
+        self.admissions.get_or_create(&vec![("outcome", outcome.to_string())]).inc();
+    }
+
+    pub fn acted(&self, action: Action) {
+        self.actions.get_or_create(&vec![("action", action.to_string())]).inc();
+    }
+
+    pub fn failed(&self, reason: Reason) {
+        self.failures.get_or_create(&vec![("reason", reason.to_string())]).inc();
     }
 
     pub fn render(&self, cache: &Cache) -> String {
-        let mut text = String::new();
-        let mut family = |name: &str, kind: &str, help: &str, samples: Vec<String>| {
-            text += &format!("# HELP bootseal_{name} {help}\n# TYPE bootseal_{name} {kind}\n");
-            text.extend(samples.iter().map(|sample| format!("bootseal_{name}{sample}\n")));
-        };
-        let leading = self.leading.load(Relaxed);
-        family(
-            "leader",
-            "gauge",
-            "Whether this replica leads.",
-            vec![format!(" {}", u8::from(leading))],
-        );
-
-        let mut counts = lock(&self.counts).clone();
-        for (counter, name, label, help, known) in COUNTERS {
-            known.iter().for_each(|value| _ = counts.entry((counter, value)).or_default());
-            let own = counts.iter().filter(|((which, _), _)| *which == counter);
-            let samples = own.map(|((_, value), n)| format!("{{{label}=\"{value}\"}} {n}"));
-            family(name, "counter", help, samples.collect());
-        }
-
-        let (buckets, count, sum) = *lock(&self.seals);
-        let limits = BUCKETS.iter().map(f64::to_string).chain(["+Inf".into()]);
-        let samples = (limits.zip(buckets.into_iter().chain([count])))
-            .map(|(limit, n)| format!("_bucket{{le=\"{limit}\"}} {n}"))
-            .chain([format!("_sum {sum}"), format!("_count {count}")]);
-        family("seal_seconds", "histogram", "From record to stub.", samples.collect());
-
+        let [machines, conditions] = [(); 2].map(|()| Family::<Labels, Gauge>::default());
         // The leader alone reports these, so that a sum over replicas is right.
-        let (mut machines, mut conditions) = (Vec::new(), Vec::new());
         cache.each(|namespace, known| {
-            for (name, governor) in known.policies.iter().filter(|_| leading) {
-                let Some(status) = &governor.policy.status else { continue };
-                let policy = format!("namespace=\"{namespace}\",policy=\"{name}\"");
-                let states = [
+            for (name, policy) in known.policies.iter().filter(|_| self.leader.get() == 1) {
+                let Some(status) = &policy.object.status else { continue };
+                let labels = |label, value: &str| {
+                    let policy = [("namespace", namespace), ("policy", name), (label, value)];
+                    policy.map(|(label, value)| (label, value.to_owned())).to_vec()
+                };
+                for (state, count) in [
                     ("held", status.held),
                     ("sealed", status.sealed),
                     ("refused", status.refused),
                     ("exempt", status.exempt),
                     ("unprotected", status.unprotected),
+                    ("not_joined", status.not_joined),
                     ("awaiting_cleanup", status.awaiting_cleanup),
-                ];
-                machines.extend(states.map(|(s, n)| format!("{{{policy},state=\"{s}\"}} {n}")));
-                conditions.extend(status.conditions.iter().map(|condition| {
-                    let is_true = u8::from(condition.status == "True");
-                    format!("{{{policy},type={:?}}} {is_true}", condition.type_)
-                }));
+                ] {
+                    machines.get_or_create(&labels("state", state)).set(count.into());
+                }
+                for condition in &status.conditions {
+                    let is_true = condition.status == "True";
+                    conditions.get_or_create(&labels("type", &condition.type_)).set(is_true.into());
+                }
             }
         });
-        family("machines", "gauge", "The counts in each policy's status.", machines);
-        family("policy_condition", "gauge", "Whether a policy's condition is true.", conditions);
+
+        let mut all = Registry::with_prefix("bootseal");
+        all.register("leader", "Whether this replica leads", self.leader.clone());
+        all.register("admissions", "Bootstrap Secrets reviewed", self.admissions.clone());
+        all.register("actions", "Changes made", self.actions.clone());
+        all.register("failures", "Attempts that failed", self.failures.clone());
+        all.register("seal_seconds", "From record to stub", self.seal_seconds.clone());
+        all.register("machines", "The counts in each policy's status", machines);
+        all.register("policy_condition", "Whether a policy's condition is true", conditions);
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &all)
+            .expect("a String takes any text");
         text
     }
 }

@@ -4,28 +4,34 @@
 //! and writes the stub there. An admission policy of the chart *guards* `value` against plaintext,
 //! webhook or no webhook. `docs/cluster-api.md` is the manual.
 //!
-//! `view`, `namespace`, `terms`, `verdict`, `admission`, `plan` and `status` decide, without I/O.
-//! `work` acts on what they say.
+//! `view`, `namespace`, `policy`, `verdict`, `admission`, `plan` and `status` decide, without I/O.
+//! `reconcile` acts on what they say.
 
 mod admission;
+mod allow;
 mod api;
 mod cache;
+mod certificate;
 mod client;
+mod inspector;
+mod job;
+mod kind;
 mod leader;
 mod metrics;
 mod namespace;
 mod note;
 mod plan;
+mod policy;
 mod queue;
+mod reconcile;
 mod server;
 mod status;
-mod terms;
 #[cfg(test)]
 mod tests;
+mod turns;
 mod uninstall;
 mod verdict;
 mod view;
-mod work;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -36,18 +42,18 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
+pub use allow::AllowList;
 pub use api::definitions;
 pub use client::Error;
-pub use terms::Bounds;
+pub use inspector::serve_inspections;
 pub use uninstall::{Uninstalled, uninstall};
 
 use self::cache::Cache;
+use self::certificate::Certificate;
 use self::client::Client;
+use self::inspector::Inspector;
 use self::leader::Election;
 use self::metrics::Metrics;
-use self::note::Note;
-use self::server::{Certificate, listen, serve};
-use self::work::Worker;
 use crate::azure::TokenCredential;
 use crate::envelope::Prefix;
 
@@ -77,16 +83,23 @@ pub struct Options {
     pub check_interval: Duration,
     /// How often the superseded payloads of pools are deleted.
     pub sweep_interval: Duration,
+    /// How long a machine may have its bootstrap data and no node, before it is named.
+    pub join_timeout: Duration,
+    /// How long the webhook waits to judge a payload, before it leaves that to the leader.
+    pub admission_wait: Duration,
+    /// A program whose command `inspect` calls [`serve_inspections`].
+    pub inspector: PathBuf,
     /// How long the webhook goes on after a stop, while its Service forgets it.
     pub drain: Duration,
 }
 
 /// What the listeners and the leader's work share.
-pub(crate) struct Replica {
+struct Replica {
     options: Options,
     client: Client,
     cache: Cache,
     metrics: Metrics,
+    inspector: Arc<Inspector>,
     stopping: AtomicBool,
 }
 
@@ -97,22 +110,23 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// Runs one replica until `stop` ends.
 pub async fn run(
-    bounds: Bounds,
+    allow: AllowList,
     options: Options,
     stop: impl Future<Output = ()>,
 ) -> Result<(), Error> {
     let certificate = Certificate::load(options.certificate_folder.clone())?;
-    let (secure, plain) = (listen(options.webhook_address)?, listen(options.health_address)?);
     // A restarted pod has the same name, and must not take its former self's lead for its own.
     let host = std::env::var("HOSTNAME").unwrap_or("bootseal".into());
     let me = format!("{host}_{}", hex::encode(crate::envelope::random::<4>()));
     let replica = Arc::new(Replica {
         client: Client::connect(&me).await?,
-        cache: Cache::new(bounds),
-        metrics: Metrics::default(),
+        cache: Cache::new(allow),
+        metrics: Metrics::new(),
+        inspector: Inspector::new(options.inspector.clone()),
         stopping: AtomicBool::new(false),
         options,
     });
+    let _serving = server::start(&replica, certificate).await?;
     tracing::info!("replica {me} has started");
 
     let stopped = watch::Sender::new(false);
@@ -126,8 +140,6 @@ pub async fn run(
     tokio::select! {
         _ = futures::future::join(drain, lead(&replica, &me, stopped.subscribe())) => Ok(()),
         never = replica.cache.fill(&replica.client) => match never {},
-        never = serve(Arc::clone(&replica), secure, Some(certificate)) => match never {},
-        never = serve(Arc::clone(&replica), plain, None) => match never {},
     }
 }
 
@@ -144,11 +156,8 @@ async fn lead(replica: &Arc<Replica>, me: &str, mut stop: watch::Receiver<bool>)
             _ = stop.wait_for(|stop| *stop) => break,
             () = win => tracing::info!("leading"),
         }
-        replica.metrics.leading.store(true, Relaxed);
-        let worker = Arc::new(Worker::new(Arc::clone(replica)));
-        let work = queue::run(replica.cache.jobs(), stop.clone(), move |key| {
-            Arc::clone(&worker).work(key)
-        });
+        replica.metrics.leader.set(1);
+        let work = reconcile::run(Arc::clone(replica), stop.clone());
         let grace = async {
             let _ = stop.wait_for(|stop| *stop).await;
             sleep(GRACE).await;
@@ -158,7 +167,7 @@ async fn lead(replica: &Arc<Replica>, me: &str, mut stop: watch::Receiver<bool>)
             () = grace => {}
             () = election.keep() => tracing::warn!("lost the lead"),
         }
-        replica.metrics.leading.store(false, Relaxed);
+        replica.metrics.leader.set(0);
     }
     if let Ok(Err(error)) = timeout(Duration::from_secs(2), election.resign()).await {
         tracing::debug!("the lease is left to expire: {error}");

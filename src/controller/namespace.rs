@@ -1,120 +1,89 @@
 //! All that is known of one namespace, and how its objects find each other.
+//!
+//! A change to one machine looks only at indexes, so its cost does not grow with the fleet.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use kube::ResourceExt;
 use kube::api::DynamicObject;
-use kube::core::SelectorExt;
 
-use super::api::{Seal, SealPolicy, SealVault};
-use super::note::Note;
-use super::terms::{self, Bounds, Terms};
-use super::view::{Bootstrap, Cluster, Link, Machine, Refusal, Vm};
+use super::allow::AllowList;
+use super::api::{Seal, SealBinding, SealVault};
+use super::job::Job;
+use super::kind::Kind;
+use super::policy::ActivePolicy;
+use super::view::{Bootstrap, Cluster, Link, Machine, SecretMeta, Vm};
 
-/// A kind of object that the controller watches.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
-    Cluster,
-    Machine,
-    MachinePool,
-    AzureMachine,
-    AzureMachinePool,
-    Secret,
-    Event,
-    SealPolicy,
-    Seal,
-    SealVault,
+/// The keys of the objects that have some value in a field.
+#[derive(Clone, Debug)]
+struct Index<K, V>(BTreeMap<K, BTreeSet<V>>);
+
+impl<K, V> Default for Index<K, V> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
 }
 
-impl Kind {
-    pub const ALL: [Self; 10] = [
-        Self::Cluster,
-        Self::Machine,
-        Self::MachinePool,
-        Self::AzureMachine,
-        Self::AzureMachinePool,
-        Self::Secret,
-        Self::Event,
-        Self::SealPolicy,
-        Self::Seal,
-        Self::SealVault,
-    ];
-
-    /// The kind of a machine, and of its VM.
-    pub fn of_machine(pool: bool) -> (Self, Self) {
-        match pool {
-            true => (Self::MachinePool, Self::AzureMachinePool),
-            false => (Self::Machine, Self::AzureMachine),
+impl<K: Ord + Clone, V: Ord + Clone> Index<K, V> {
+    fn set(&mut self, key: &K, value: &V, is_present: bool) {
+        let values = self.0.entry(key.clone()).or_default();
+        if is_present {
+            values.insert(value.clone());
+        } else if values.remove(value) && values.is_empty() {
+            self.0.remove(key);
         }
     }
 
-    pub fn name(self) -> String {
-        format!("{self:?}")
-    }
-}
-
-/// A piece of work in one namespace. No two with the same key run at once.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Job {
-    /// A bootstrap Secret and its seals, by the Secret's name.
-    Secret(String),
-    /// Making, testing, sweeping and removing a policy's vault.
-    Vault(String),
-    /// Testing that a policy's hold and guard are in force.
-    Admission(String),
-    /// Writing a policy's status.
-    Status(String),
-}
-
-impl std::fmt::Display for Job {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Secret(name) => write!(f, "Secret {name}"),
-            Self::Vault(name) => write!(f, "the vault of policy {name}"),
-            Self::Admission(name) => write!(f, "the admission of policy {name}"),
-            Self::Status(name) => write!(f, "the status of policy {name}"),
-        }
-    }
-}
-
-/// A policy, read and checked.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Governor {
-    pub policy: SealPolicy,
-    pub terms: Result<Terms, Note>,
-}
-
-impl Governor {
-    pub fn name(&self) -> String {
-        self.policy.name_any()
-    }
-
-    /// A broken selector takes every machine, so that a typo holds them and exposes none.
-    pub fn selects(&self, machine: &Machine) -> bool {
-        self.policy.spec.cluster_name == machine.cluster
-            && terms::selector(&self.policy).ok().is_none_or(|s| s.matches(&machine.labels))
+    fn get(&self, key: &K) -> impl Iterator<Item = &V> + use<'_, K, V> {
+        self.0.get(key).into_iter().flatten()
     }
 }
 
 #[derive(Clone, Debug, Default)]
+struct Indexes {
+    machines_by_cluster: Index<String, Link>,
+    /// By their bootstrap config, and by their AzureMachine or AzureMachinePool.
+    machines_by_reference: Index<Link, Link>,
+    machines_by_secret: Index<String, Link>,
+    secrets_by_config: Index<Link, String>,
+    seals_by_cluster: Index<String, String>,
+    seals_by_machine: Index<Link, String>,
+    seals_by_secret: Index<String, String>,
+    bindings_by_cluster: Index<String, String>,
+}
+
+/// Change it only through [`set`](Self::set), which keeps the indexes.
+#[derive(Clone, Debug)]
 pub struct Namespace {
+    pub allow: Arc<AllowList>,
     pub clusters: BTreeMap<String, Cluster>,
     pub machines: BTreeMap<Link, Machine>,
     pub vms: BTreeMap<Link, Vm>,
-    pub secrets: BTreeMap<String, Bootstrap>,
-    pub refusals: BTreeMap<String, Refusal>,
-    pub policies: BTreeMap<String, Governor>,
+    pub secrets: BTreeMap<String, SecretMeta>,
+    /// The Secrets that the leader has read, each as of its last reading.
+    pub bootstraps: BTreeMap<String, Bootstrap>,
+    pub policies: BTreeMap<String, ActivePolicy>,
+    pub bindings: BTreeMap<String, SealBinding>,
     pub seals: BTreeMap<String, Seal>,
     pub vaults: BTreeMap<String, SealVault>,
+    index: Indexes,
 }
 
-/// Stores or removes a view, and returns the old and the new if they differ.
-fn swap<K: Ord, V: Clone + PartialEq>(all: &mut BTreeMap<K, V>, key: K, new: Option<V>) -> Vec<V> {
+/// Stores or removes a view. If that changes it, gives the old with `false` and the new with `true`.
+fn swap<K: Ord, V: Clone + PartialEq>(
+    all: &mut BTreeMap<K, V>,
+    key: K,
+    new: Option<V>,
+) -> Vec<(V, bool)> {
     let old = match new.clone() {
         Some(new) => all.insert(key, new),
         None => all.remove(&key),
     };
-    if old == new { Vec::new() } else { old.into_iter().chain(new).collect() }
+    if old == new {
+        return Vec::new();
+    }
+    old.map(|old| (old, false)).into_iter().chain(new.map(|new| (new, true))).collect()
 }
 
 fn typed<K>(object: &DynamicObject) -> Option<K>
@@ -128,65 +97,112 @@ where
 }
 
 impl Namespace {
+    pub fn new(allow: &Arc<AllowList>) -> Self {
+        Self {
+            allow: Arc::clone(allow),
+            clusters: BTreeMap::new(),
+            machines: BTreeMap::new(),
+            vms: BTreeMap::new(),
+            secrets: BTreeMap::new(),
+            bootstraps: BTreeMap::new(),
+            policies: BTreeMap::new(),
+            bindings: BTreeMap::new(),
+            seals: BTreeMap::new(),
+            vaults: BTreeMap::new(),
+            index: Indexes::default(),
+        }
+    }
+
     /// Takes in an object, or with `None` its absence. Returns the work that this calls for.
-    pub fn set(
-        &mut self,
-        bounds: &Bounds,
-        (kind, name): (Kind, &str),
-        object: Option<&DynamicObject>,
-    ) -> Vec<Job> {
+    pub fn set(&mut self, (kind, name): (Kind, &str), object: Option<&DynamicObject>) -> Vec<Job> {
         let (link, key) = (Link::new(&kind.name(), name), name.to_owned());
         let mut jobs = Vec::new();
-        let changes = match kind {
+        match kind {
             Kind::Machine | Kind::MachinePool => {
-                let changes = swap(&mut self.machines, link, object.and_then(Machine::read));
-                jobs.extend(changes.iter().flat_map(|machine| self.jobs_of(machine)));
-                changes.len()
+                let new = object.and_then(Machine::read);
+                for (machine, is_new) in swap(&mut self.machines, link, new) {
+                    let (index, link) = (&mut self.index, &machine.link);
+                    index.machines_by_cluster.set(&machine.cluster, link, is_new);
+                    for reference in machine.config.iter().chain([&machine.infrastructure]) {
+                        index.machines_by_reference.set(reference, link, is_new);
+                    }
+                    if let Some(secret) = &machine.secret_name {
+                        index.machines_by_secret.set(secret, link, is_new);
+                    }
+                    jobs.extend(self.machine_jobs(&machine));
+                    jobs.extend(self.removal_jobs(&machine.cluster));
+                }
             }
             Kind::AzureMachine | Kind::AzureMachinePool => {
-                let changes = swap(&mut self.vms, link.clone(), object.and_then(Vm::read));
-                let users = self.machines.values().filter(|m| m.infrastructure == link);
-                jobs.extend(users.flat_map(|machine| self.jobs_of(machine)));
-                changes.len()
+                if !swap(&mut self.vms, link.clone(), object.and_then(Vm::read)).is_empty() {
+                    let users = self.index.machines_by_reference.get(&link);
+                    jobs.extend(users.flat_map(|user| self.machine_jobs(&self.machines[user])));
+                }
             }
             Kind::Secret => {
-                jobs.push(Job::Secret(key.clone()));
-                swap(&mut self.secrets, key, object.and_then(Bootstrap::read)).len()
+                let new = object.and_then(SecretMeta::read);
+                if new.is_none() {
+                    self.bootstraps.remove(name);
+                }
+                for (secret, is_new) in swap(&mut self.secrets, key, new) {
+                    self.index.secrets_by_config.set(&secret.config, &secret.name, is_new);
+                    jobs.extend(self.users_of(&secret).map(|user| Job::Count(user.link.clone())));
+                    jobs.push(Job::Secret(secret.name));
+                }
             }
             Kind::Seal => {
-                let changes = swap(&mut self.seals, key, object.and_then(typed));
-                jobs.extend(changes.iter().map(|seal| Job::Secret(seal.spec.secret_name.clone())));
-                changes.len()
+                for (seal, is_new) in swap(&mut self.seals, key.clone(), object.and_then(typed)) {
+                    let (index, spec) = (&mut self.index, &seal.spec);
+                    let owner = Link::machine(spec.pool, &spec.machine_name);
+                    index.seals_by_cluster.set(&spec.cluster_name, &key, is_new);
+                    index.seals_by_machine.set(&owner, &key, is_new);
+                    index.seals_by_secret.set(&spec.secret_name, &key, is_new);
+                    jobs.extend([Job::Secret(spec.secret_name.clone()), Job::Count(owner)]);
+                    jobs.extend(self.removal_jobs(&spec.cluster_name));
+                }
             }
-            Kind::Event => swap(&mut self.refusals, key, object.and_then(Refusal::read)).len(),
             Kind::Cluster => {
-                jobs = self.all_jobs();
-                swap(&mut self.clusters, key, object.and_then(Cluster::read)).len()
+                if !swap(&mut self.clusters, key.clone(), object.and_then(Cluster::read)).is_empty()
+                {
+                    jobs = self.cluster_jobs(&key);
+                }
             }
             Kind::SealVault => {
-                let changes = swap(&mut self.vaults, key, object.and_then(typed));
-                jobs = self.all_jobs();
-                changes.len()
+                for (vault, _) in swap(&mut self.vaults, key, object.and_then(typed)) {
+                    jobs.extend(self.cluster_jobs(&vault.spec.cluster_name));
+                }
+            }
+            Kind::SealBinding => {
+                let new = object.and_then(typed);
+                for (binding, is_new) in swap(&mut self.bindings, key.clone(), new) {
+                    self.index.bindings_by_cluster.set(&binding.spec.cluster_name, &key, is_new);
+                    jobs.extend(self.cluster_jobs(&binding.spec.cluster_name));
+                }
             }
             Kind::SealPolicy => {
-                let new = object.and_then(typed);
-                let new = new.map(|policy| Governor { terms: bounds.terms(&policy), policy });
-                let changes = swap(&mut self.policies, key, new);
-                let version = |g: &Governor| (g.policy.uid(), g.policy.metadata.generation);
-                if !matches!(&changes[..], [old, new] if version(old) == version(new)) {
-                    jobs = self.all_jobs();
+                let new = object.and_then(typed).map(|new| ActivePolicy::new(new, &self.allow));
+                let changes = swap(&mut self.policies, key.clone(), new);
+                let is_same =
+                    matches!(&changes[..], [old, new] if old.0.version() == new.0.version());
+                for (policy, _) in changes.iter().filter(|_| !is_same) {
+                    jobs.push(Job::Policy(key.clone()));
+                    for cluster in policy.clusters(self) {
+                        jobs.extend(self.cluster_jobs(&cluster));
+                        jobs.push(Job::Provision { policy: key.clone(), cluster });
+                    }
                 }
-                changes.len()
+                jobs.extend(changes.first().map(|_| Job::Status));
             }
-        };
-        if changes == 0 {
-            return Vec::new();
         }
-        // A vault that is to go waits for the last machine and the last seal.
-        if object.is_none() {
-            jobs.extend(self.vaults.values().map(|v| Job::Vault(v.spec.policy_name.clone())));
+        jobs
+    }
+
+    /// Keeps what the leader has read of a Secret, and returns the work that this calls for.
+    pub fn set_bootstrap(&mut self, secret: Bootstrap) -> Vec<Job> {
+        let jobs = self.users_of(&secret.meta).map(|user| Job::Count(user.link.clone())).collect();
+        if self.secrets.contains_key(&secret.meta.name) {
+            self.bootstraps.insert(secret.meta.name.clone(), secret);
         }
-        jobs.extend(self.policies.keys().cloned().map(Job::Status));
         jobs
     }
 
@@ -200,8 +216,8 @@ impl Namespace {
             }
             Kind::Cluster => self.clusters.keys().cloned().collect(),
             Kind::Secret => self.secrets.keys().cloned().collect(),
-            Kind::Event => self.refusals.keys().cloned().collect(),
             Kind::SealPolicy => self.policies.keys().cloned().collect(),
+            Kind::SealBinding => self.bindings.keys().cloned().collect(),
             Kind::Seal => self.seals.keys().cloned().collect(),
             Kind::SealVault => self.vaults.keys().cloned().collect(),
         }
@@ -212,38 +228,98 @@ impl Namespace {
             && self.machines.is_empty()
             && self.vms.is_empty()
             && self.secrets.is_empty()
-            && self.refusals.is_empty()
             && self.policies.is_empty()
+            && self.bindings.is_empty()
             && self.seals.is_empty()
             && self.vaults.is_empty()
     }
 
-    pub fn all_jobs(&self) -> Vec<Job> {
-        let sealed = self.seals.values().map(|seal| &seal.spec.secret_name);
-        let secrets = self.secrets.keys().chain(sealed).cloned().map(Job::Secret);
-        let vaults = self.vaults.values().map(|vault| Job::Vault(vault.spec.policy_name.clone()));
-        let policies = (self.policies.keys())
-            .flat_map(|name| [Job::Vault, Job::Admission, Job::Status].map(|j| j(name.clone())));
-        secrets.chain(vaults).chain(policies).collect()
+    pub fn all_jobs(&self) -> BTreeSet<Job> {
+        let named = self.policies.values().flat_map(|policy| policy.clusters(self));
+        let recorded = self.vaults.values().map(|vault| vault.spec.cluster_name.clone());
+        let used = self.index.machines_by_cluster.0.keys().cloned();
+        let sealed = self.index.seals_by_cluster.0.keys().cloned();
+        let clusters: BTreeSet<_> = named.chain(recorded).chain(used).chain(sealed).collect();
+        let jobs = clusters.iter().flat_map(|cluster| self.cluster_jobs(cluster));
+        jobs.chain(self.policies.keys().cloned().map(Job::Policy)).chain([Job::Status]).collect()
     }
 
-    fn jobs_of(&self, machine: &Machine) -> Vec<Job> {
-        let secrets = self.secrets.values().filter(|s| machine.config.as_ref() == Some(&s.config));
-        let seals = self.seals.values().filter(|s| s.spec.machine_name == machine.link.name);
-        let names = secrets.map(|s| &s.name).chain(seals.map(|seal| &seal.spec.secret_name));
-        names.cloned().map(Job::Secret).collect()
+    fn cluster_jobs(&self, cluster: &String) -> Vec<Job> {
+        let mut jobs = vec![Job::Status];
+        for machine in self.index.machines_by_cluster.get(cluster) {
+            jobs.extend(self.machine_jobs(&self.machines[machine]));
+        }
+        for seal in self.index.seals_by_cluster.get(cluster).map(|name| &self.seals[name].spec) {
+            let owner = Link::machine(seal.pool, &seal.machine_name);
+            jobs.extend([Job::Secret(seal.secret_name.clone()), Job::Count(owner)]);
+        }
+        for (name, _) in self.policies.iter().filter(|(_, policy)| policy.may_select(cluster)) {
+            jobs.push(Job::Policy(name.clone()));
+            jobs.push(Job::Provision { policy: name.clone(), cluster: cluster.clone() });
+        }
+        jobs.extend(self.removal_jobs(cluster));
+        jobs
     }
 
-    pub fn machine_of(&self, secret: &Bootstrap) -> Option<&Machine> {
-        self.machines.values().find(|machine| machine.config.as_ref() == Some(&secret.config))
+    fn machine_jobs(&self, machine: &Machine) -> Vec<Job> {
+        let owned = machine.config.iter().flat_map(|c| self.index.secrets_by_config.get(c));
+        let sealed = self.seals_of(&machine.link).map(|seal| &seal.spec.secret_name);
+        let secrets = owned.chain(&machine.secret_name).chain(sealed).cloned().map(Job::Secret);
+        secrets.chain([Job::Count(machine.link.clone())]).collect()
+    }
+
+    /// A vault that is to go waits for its cluster's last machine and last seal.
+    fn removal_jobs(&self, cluster: &String) -> Vec<Job> {
+        if self.clusters.get(cluster).is_some_and(|cluster| !cluster.deleting) {
+            return Vec::new();
+        }
+        let own = self.vaults.values().filter(|vault| vault.spec.cluster_name == *cluster);
+        own.map(|v| Job::Provision { policy: v.spec.policy_name.clone(), cluster: cluster.clone() })
+            .collect()
+    }
+
+    /// The machine whose config owns it comes first. CAPZ goes by `dataSecretName`, which stays
+    /// when a pool is given another config.
+    pub fn users_of(&self, secret: &SecretMeta) -> impl Iterator<Item = &Machine> + use<'_> {
+        let owners = self.index.machines_by_reference.get(&secret.config);
+        let readers = self.index.machines_by_secret.get(&secret.name);
+        owners.chain(readers).map(|link| &self.machines[link])
+    }
+
+    pub fn machine_of(&self, secret: &SecretMeta) -> Option<&Machine> {
+        self.users_of(secret).next()
+    }
+
+    pub fn secret_of(&self, machine: &Machine) -> Option<&SecretMeta> {
+        let owned = || self.index.secrets_by_config.get(machine.config.as_ref()?).next();
+        self.secrets.get(machine.secret_name.as_ref().or_else(owned)?)
+    }
+
+    pub fn seals_of(&self, machine: &Link) -> impl Iterator<Item = &Seal> + use<'_> {
+        self.index.seals_by_machine.get(machine).map(|name| &self.seals[name])
+    }
+
+    pub fn seals_of_secret(&self, secret: &String) -> impl Iterator<Item = &Seal> + use<'_> {
+        self.index.seals_by_secret.get(secret).map(|name| &self.seals[name])
+    }
+
+    pub fn bindings_of(&self, cluster: &String) -> impl Iterator<Item = &SealBinding> + use<'_> {
+        self.index.bindings_by_cluster.get(cluster).map(|name| &self.bindings[name])
     }
 
     pub fn owner_of(&self, seal: &Seal) -> Option<&Machine> {
         self.machines.get(&Link::machine(seal.spec.pool, &seal.spec.machine_name))
     }
 
-    pub fn governs(&self, cluster: &str) -> bool {
-        self.policies.values().any(|governor| governor.policy.spec.cluster_name == cluster)
+    /// Whether the guard refuses plaintext in this cluster, or is about to.
+    pub fn guards(&self, cluster: &String) -> bool {
+        self.bindings_of(cluster).next().is_some()
+            || self.policies.values().any(|policy| policy.guards(self, cluster))
+    }
+
+    pub fn has_machines_or_seals(&self, cluster: &String) -> bool {
+        self.index.machines_by_cluster.get(cluster).next().is_some()
+            || self.index.seals_by_cluster.get(cluster).next().is_some()
     }
 
     pub fn is_paused(&self, cluster: &str) -> bool {

@@ -1,20 +1,23 @@
 //! The next step for a Secret, a seal and a vault. Nothing here acts.
 
+use std::sync::Arc;
+
 use kube::api::ObjectMeta;
 
 use super::api::{Seal, SealVault};
 use super::namespace::Namespace;
-use super::note::Note;
-use super::terms::Terms;
-use super::verdict::{Outcome, judge};
-use super::view::{Bootstrap, Given, is_moving};
-use crate::ticket::Identity;
+use super::note::{Note, Reason};
+use super::policy::{PolicySpec, Vault};
+use super::verdict::{Outcome, judge, runs_plain, unprotected};
+use super::view::{Bootstrap, Given, Machine, is_moving};
+use crate::ticket::{Identity, VaultUrl};
 
 /// All that a new seal needs.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Order {
+pub struct SealRequest {
     pub policy: String,
-    pub terms: Terms,
+    pub spec: Arc<PolicySpec>,
+    pub vault: VaultUrl,
     pub identities: Vec<Identity>,
     /// Rules that are broken, and not enforced.
     pub violations: Option<Note>,
@@ -26,15 +29,15 @@ pub enum Step {
     /// Withhold the payload, and say why.
     Hold(Note),
     /// Upload, and publish a stub.
-    Seal(Box<Order>),
-    /// Put a pool's present payload behind its stub. With an order, a lost seal is replaced.
-    Rotate(Option<Box<Order>>),
+    Seal(Box<SealRequest>),
+    /// Put a pool's present payload behind its stub. With a request, a lost seal is replaced.
+    Rotate(Option<Box<SealRequest>>),
     /// Put the payload back in `value`.
     Release(Option<Note>),
 }
 
 pub fn step(known: &Namespace, secret: &Bootstrap) -> Step {
-    if !secret.holds || secret.given == Given::Plain || secret.moving {
+    if !secret.holds || secret.given == Given::Plain || secret.meta.moving {
         return Step::Rest;
     }
     let has_stub = secret.given == Given::Stub;
@@ -42,93 +45,116 @@ pub fn step(known: &Namespace, secret: &Bootstrap) -> Step {
         true => Step::Rest,
         false => Step::Hold(Note::new(reason, message)),
     };
-    let Some(machine) = known.machine_of(secret) else {
-        return hold("MachineNotFound", format!("no machine uses {} yet", secret.config));
+    let Some(machine) = known.machine_of(&secret.meta) else {
+        let message = format!("no machine uses {} yet", secret.meta.config);
+        return hold(Reason::MachineNotFound, message);
     };
     // A VM may be booting from a machine's stub at this moment, so that is never replaced.
     if has_stub && !machine.pool {
         return Step::Rest;
     }
+    let is_plain = runs_plain(known, machine, secret.given);
     match known.clusters.get(&machine.cluster) {
-        None => return hold("ClusterNotFound", format!("no Cluster {}", machine.cluster)),
+        None => return hold(Reason::ClusterNotFound, format!("no Cluster {}", machine.cluster)),
         Some(cluster) if cluster.paused || machine.paused => {
-            return hold(PAUSED, "the cluster or the machine is paused".into());
+            return hold(Reason::Paused, "the cluster or the machine is paused".into());
+        }
+        // Its policy and its bindings may be the first to go.
+        Some(cluster) if cluster.deleting || machine.deleting => {
+            return if is_plain { Step::Release(None) } else { Step::Rest };
         }
         Some(_) => {}
     }
 
     let verdict = judge(known, machine, secret);
     let violations = verdict.violations();
+    let is_sound = secret.contents.as_ref().is_none_or(|contents| contents.problem.is_none());
     match (verdict.outcome, verdict.decided) {
-        // A policy that is deleted and made again must not expose a pool. If it stays away, the
-        // provider's next rotation is not held, and replaces the stub.
-        (Outcome::Pass(None), _) if has_stub && !known.governs(&machine.cluster) => Step::Rest,
         (Outcome::Pass(note), _) => Step::Release(note),
-        _ if machine.deleting => Step::Rest,
-        (Outcome::Seal(identities), Some((policy, terms, _))) => {
-            let ready = is_provisioned(known, &terms);
-            let order = Box::new(Order { policy, terms, identities, violations });
-            match (has_stub, ready) {
-                (true, _) => Step::Rotate(ready.then_some(order)),
-                (false, true) => Step::Seal(order),
-                (false, false) => {
-                    hold("VaultNotReady", format!("{} is being made", order.terms.vault))
-                }
+        (Outcome::Seal(identities), Some((policy, spec, _))) => {
+            let vault = ready_vault(known, &policy, &spec, machine);
+            let request = vault
+                .map(|vault| Box::new(SealRequest { policy, spec, vault, identities, violations }));
+            match request {
+                _ if has_stub => Step::Rotate(request.ok()),
+                Ok(request) => Step::Seal(request),
+                Err(note) if is_plain => Step::Release(Some(unprotected(&note))),
+                Err(note) => Step::Hold(note),
             }
         }
         // A pool's instances need a live token, even while its policy is being mended.
-        (Outcome::Wait(_), _) | (Outcome::Refuse(_), None) if has_stub => Step::Rotate(None),
+        (Outcome::Wait(_), _) | (Outcome::Refuse(_), None) if has_stub && is_sound => {
+            Step::Rotate(None)
+        }
         (Outcome::Wait(note) | Outcome::Refuse(note), _) => Step::Hold(note),
         (Outcome::Seal(_), None) => Step::Rest,
     }
 }
 
-/// The reason for a hold that the controller keeps quiet about.
-pub const PAUSED: &str = "Paused";
+fn ready_vault(
+    known: &Namespace,
+    policy: &str,
+    spec: &PolicySpec,
+    machine: &Machine,
+) -> Result<VaultUrl, Note> {
+    let vault = known.policies[policy].vault(&known.allow, &machine.cluster)?;
+    match is_provisioned(known, spec, &vault) {
+        true => Ok(vault),
+        false => Err(Note::new(Reason::VaultNotReady, format!("{vault} is being made"))),
+    }
+}
 
 /// Whether the vault is there, and the policy's identities have been let in.
-pub fn is_provisioned(known: &Namespace, terms: &Terms) -> bool {
+pub fn is_provisioned(known: &Namespace, spec: &PolicySpec, vault: &VaultUrl) -> bool {
     let granted = |record: &SealVault| {
         let all: Vec<Identity> = record.spec.granted.iter().flat_map(|id| id.parse()).collect();
-        terms.identities.iter().all(|identity| all.contains(identity))
+        spec.identities.iter().all(|identity| all.contains(identity))
     };
-    terms.create.is_none() || known.vaults.get(terms.vault.name()).is_some_and(granted)
+    matches!(spec.vault, Vault::Existing(_)) || known.vaults.get(vault.name()).is_some_and(granted)
 }
 
 /// What becomes of a record, and of what it names in Azure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum CleanupAction {
     Keep,
     /// Delete both.
     Remove,
-    /// Let the record go, and leave Azure alone: another management cluster may carry on.
+    /// Delete the record, and leave Azure alone: another management cluster may carry on.
     Forget,
 }
 
-/// Absence alone proves nothing, since it is all that a move leaves behind. With the record's
-/// own deletion it shows that the garbage collector saw the owner go.
-fn fate(record: &ObjectMeta, paused: bool, owner_is_done: Option<bool>) -> Fate {
+/// A missing owner may only have been moved by clusterctl, so wait until the record itself is
+/// deleted. That shows that the garbage collector saw the owner go.
+fn cleanup(record: &ObjectMeta, paused: bool, owner_is_done: Option<bool>) -> CleanupAction {
     let (deleting, paused) = (record.deletion_timestamp.is_some(), paused || is_moving(record));
     match (owner_is_done, deleting, paused) {
-        (Some(true), _, false) | (None, true, false) => Fate::Remove,
-        (None, true, true) => Fate::Forget,
-        _ => Fate::Keep,
+        (Some(true), _, false) | (None, true, false) => CleanupAction::Remove,
+        (None, true, true) => CleanupAction::Forget,
+        _ => CleanupAction::Keep,
     }
 }
 
-pub fn seal_fate(known: &Namespace, seal: &Seal) -> Fate {
-    let owner = known.owner_of(seal);
-    let paused = known.is_paused(&seal.spec.cluster_name) || owner.is_some_and(|m| m.paused);
-    fate(&seal.metadata, paused, owner.map(|machine| machine.is_done()))
+/// A pool can build another VM at any time. An ephemeral OS disk is wiped when Azure moves its VM,
+/// which then boots from its stub again.
+pub fn boots_again(known: &Namespace, machine: &Machine) -> bool {
+    machine.pool || known.vms.get(&machine.infrastructure).is_some_and(|vm| vm.has_ephemeral_disk)
 }
 
-pub fn vault_fate(known: &Namespace, vault: &SealVault) -> Fate {
+pub fn seal_cleanup(known: &Namespace, seal: &Seal) -> CleanupAction {
+    let is_done = |user: &Machine| user.deleting || user.nodes > 0 && !boots_again(known, user);
+    let owner = known.owner_of(seal);
+    let paused = known.is_paused(&seal.spec.cluster_name) || owner.is_some_and(|m| m.paused);
+    // Other Machines may name the same Secret.
+    let secret = known.secrets.get(&seal.spec.secret_name);
+    let all_are_done = secret.into_iter().flat_map(|secret| known.users_of(secret)).all(is_done);
+    cleanup(&seal.metadata, paused, owner.map(|owner| is_done(owner) && all_are_done))
+}
+
+pub fn vault_cleanup(known: &Namespace, vault: &SealVault) -> CleanupAction {
     let name = &vault.spec.cluster_name;
-    let in_use = known.machines.values().any(|machine| machine.cluster == *name)
-        || known.seals.values().any(|seal| seal.spec.cluster_name == *name);
     let deleting = known.clusters.get(name).map(|cluster| cluster.deleting);
-    match fate(&vault.metadata, known.is_paused(name), deleting) {
-        Fate::Remove if in_use => Fate::Keep,
-        fate => fate,
+    match cleanup(&vault.metadata, known.is_paused(name), deleting) {
+        CleanupAction::Remove if known.has_machines_or_seals(name) => CleanupAction::Keep,
+        action => action,
     }
 }

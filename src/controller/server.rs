@@ -2,37 +2,65 @@
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use http_body_util::{BodyExt, Full, Limited};
-use hyper::body::{Bytes, Incoming};
+use hyper::body::{Body, Bytes, Incoming};
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use kube::runtime::events::EventType;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::{Semaphore, oneshot};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, timeout};
-use tokio_rustls::TlsAcceptor;
-use zeroize::Zeroizing;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::admission::{self, review};
-use super::api::REFUSED;
+use super::Replica;
+use super::admission::{self, Answer, review};
+use super::certificate::Certificate;
 use super::client::Error;
-use super::metrics::Counter;
-use super::{Note, Replica};
+use super::metrics::Admission;
+use super::view::Bootstrap;
 
 /// A review holds a Secret of 1 MiB twice, in base64.
 const MAX_REVIEW: usize = 8 << 20;
 const PATIENCE: Duration = Duration::from_secs(30);
-/// How long a review waits for the cache to show a machine that was made a moment ago.
-const CACHE_LAG: Duration = Duration::from_secs(1);
+/// Reviews over this size take turns, which bounds the memory of a burst.
+const LARGE_REVIEW: u64 = 256 << 10;
+static LARGE_REVIEWS: Semaphore = Semaphore::const_new(4);
+const CACHE_POLL: Duration = Duration::from_millis(5);
 
-pub fn listen(address: SocketAddr) -> Result<TcpListener, Error> {
+/// Serves on a thread of its own, which no other work can delay, until the result is dropped.
+pub async fn start(
+    replica: &Arc<Replica>,
+    certificate: Certificate,
+) -> Result<oneshot::Sender<()>, Error> {
+    let (replica, (keep, dropped)) = (Arc::clone(replica), oneshot::channel::<()>());
+    let (report, started) = oneshot::channel();
+    let listeners = async move {
+        let addresses = [replica.options.webhook_address, replica.options.health_address];
+        let (secure, plain) = match addresses.map(listen) {
+            [Ok(secure), Ok(plain)] => (secure, plain),
+            [Err(error), _] | [_, Err(error)] => return drop(report.send(Err(error))),
+        };
+        drop(report.send(Ok(())));
+        tokio::select! {
+            _ = dropped => {}
+            never = serve(Arc::clone(&replica), secure, Some(certificate)) => match never {},
+            never = serve(replica, plain, None) => match never {},
+        }
+    };
+    std::thread::spawn(|| {
+        tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .map(|r| r.block_on(listeners))
+    });
+    started.await.map_err(|_| Error::new("cannot start the webhook's thread"))?.map(|()| keep)
+}
+
+fn listen(address: SocketAddr) -> Result<TcpListener, Error> {
     let bind = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
@@ -42,54 +70,8 @@ pub fn listen(address: SocketAddr) -> Result<TcpListener, Error> {
     bind().map_err(|error| Error::new(format_args!("cannot listen on {address}: {error}")))
 }
 
-/// `tls.crt` and `tls.key` of a folder, read again for each connection.
-pub struct Certificate {
-    folder: PathBuf,
-    chain: Vec<u8>,
-    acceptor: TlsAcceptor,
-    complaint: String,
-}
-
-impl Certificate {
-    pub fn load(folder: PathBuf) -> Result<Self, Error> {
-        let bad = |file: &str, why: &dyn std::fmt::Display| {
-            Error::new(format_args!("{}: {why}", folder.join(file).display()))
-        };
-        let read = |file| std::fs::read(folder.join(file)).map_err(|error| bad(file, &error));
-        let (chain, key) = (read("tls.crt")?, Zeroizing::new(read("tls.key")?));
-        let certificates = CertificateDer::pem_slice_iter(&chain).collect::<Result<Vec<_>, _>>();
-        let certificates = (certificates.ok().filter(|all| !all.is_empty()))
-            .ok_or_else(|| bad("tls.crt", &"it is not a certificate in PEM"))?;
-        let key = PrivateKeyDer::from_pem_slice(&key)
-            .map_err(|_| bad("tls.key", &"it is not a private key in PEM"))?;
-        let config = rustls::ServerConfig::builder_with_provider(crate::net::tls::crypto())
-            .with_safe_default_protocol_versions()
-            .and_then(|config| config.with_no_client_auth().with_single_cert(certificates, key))
-            .map_err(|error| bad("tls.key", &error))?;
-        Ok(Self { folder, chain, acceptor: Arc::new(config).into(), complaint: String::new() })
-    }
-
-    /// A pair that is half written, or broken, leaves the last good one in use.
-    fn current(&mut self) -> TlsAcceptor {
-        if std::fs::read(self.folder.join("tls.crt")).ok().as_ref() != Some(&self.chain) {
-            match Self::load(self.folder.clone()) {
-                Ok(renewed) => {
-                    tracing::info!("serving a new certificate");
-                    *self = renewed;
-                }
-                Err(error) if error.message != self.complaint => {
-                    tracing::warn!("keeping the old certificate: {error}");
-                    self.complaint = error.message;
-                }
-                Err(_) => {}
-            }
-        }
-        self.acceptor.clone()
-    }
-}
-
 /// With a certificate it serves the webhook, and without one health and metrics.
-pub async fn serve(
+async fn serve(
     replica: Arc<Replica>,
     listener: TcpListener,
     mut certificate: Option<Certificate>,
@@ -136,7 +118,8 @@ async fn converse(replica: &Arc<Replica>, io: impl AsyncRead + AsyncWrite + Unpi
     let _ = http.serve_connection(TokioIo::new(io), service).await;
 }
 
-const TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
+const TEXT: &str = "text/plain; charset=utf-8";
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 type Reply = Result<(&'static str, String), (StatusCode, &'static str)>;
 
 async fn route(replica: &Arc<Replica>, request: Request<Incoming>, secure: bool) -> Reply {
@@ -151,17 +134,24 @@ async fn route(replica: &Arc<Replica>, request: Request<Incoming>, secure: bool)
         (false, &Method::GET, "/readyz") if replica.stopping.load(Relaxed) => {
             unavailable("shutting down")
         }
+        (false, &Method::GET, "/readyz") if replica.cache.broken_watch().is_some() => {
+            unavailable("a watch is broken; see the log")
+        }
         (false, &Method::GET, "/healthz" | "/readyz") => Ok((TEXT, "ok\n".into())),
-        (false, &Method::GET, "/metrics") => Ok((TEXT, replica.metrics.render(&replica.cache))),
+        (false, &Method::GET, "/metrics") => {
+            Ok((OPEN_METRICS, replica.metrics.render(&replica.cache)))
+        }
         _ => Err((StatusCode::NOT_FOUND, "no such path")),
     }
 }
 
-async fn hold(replica: &Arc<Replica>, body: Incoming) -> Reply {
+async fn hold(replica: &Replica, body: Incoming) -> Reply {
     #[derive(serde::Deserialize)]
     struct Review {
         request: admission::Request,
     }
+    let is_small = body.size_hint().exact().is_some_and(|size| size <= LARGE_REVIEW);
+    let _turn = if is_small { None } else { LARGE_REVIEWS.acquire().await.ok() };
     let body = timeout(PATIENCE, Limited::new(body, MAX_REVIEW).collect()).await;
     let Ok(Ok(body)) = body else {
         return Err((StatusCode::BAD_REQUEST, "the body is over 8 MiB, or did not arrive"));
@@ -171,28 +161,37 @@ async fn hold(replica: &Arc<Replica>, body: Incoming) -> Reply {
         return Err((StatusCode::BAD_REQUEST, "the body is not an AdmissionReview"));
     };
 
-    let (secret, began) = (request.secret(), Instant::now());
-    let answer = loop {
-        let ask = |known: &_| review(known, &request, secret.as_ref());
-        match replica.cache.read(&request.namespace, ask) {
-            answer if answer.deferred && began.elapsed() < CACHE_LAG => sleep(CACHE_LAG / 50).await,
-            answer => break answer,
-        }
-    };
-    if secret.is_some() && !request.dry_run {
-        let outcome = match (&answer.refusal, answer.patch.is_empty()) {
-            (Some(_), _) => "refused",
-            (None, false) => "held",
-            (None, true) => "unchanged",
-        };
-        replica.metrics.count(Counter::Admissions, outcome);
-        if let (Some(note), Some(machine)) = (&answer.refusal, answer.machine.clone()) {
-            let (replica, note) = (Arc::clone(replica), Note::new(REFUSED, &note.message));
-            // The answer does not wait for it.
-            tokio::spawn(
-                async move { replica.client.tell(&machine, EventType::Warning, &note).await },
-            );
-        }
+    let answer = answer(replica, &request).await;
+    if !request.dry_run {
+        replica.metrics.admitted(match answer {
+            Answer { refusal: Some(_), .. } => Admission::Refused,
+            Answer { holds: true, .. } => Admission::Held,
+            _ => Admission::Unchanged,
+        });
     }
     Ok(("application/json", answer.to_review(&request.uid).to_string()))
+}
+
+/// Waits a moment for the inspector, and for a machine that was just made. Without them the
+/// payload is held all the same, and only the audit log says less.
+async fn answer(replica: &Replica, request: &admission::Request) -> Answer {
+    let (namespace, end) = (&request.namespace, Instant::now() + replica.options.admission_wait);
+    let Some(cluster) = replica.cache.read(namespace, |known| request.guarded_cluster(known))
+    else {
+        return Answer::default();
+    };
+    let (mut secret, payload) = Bootstrap::read(&request.object).unzip();
+    if let (Some(secret), Some(Some(payload))) = (&mut secret, payload) {
+        let contents = timeout_at(end, replica.inspector.contents(namespace, payload)).await;
+        secret.contents = contents.ok().and_then(Result::ok);
+    }
+    loop {
+        let ask = |known: &_| review(known, request, &cluster, secret.as_ref());
+        match replica.cache.read(namespace, ask) {
+            answer if answer.deferred && Instant::now() + CACHE_POLL < end => {
+                sleep(CACHE_POLL).await
+            }
+            answer => return answer,
+        }
+    }
 }

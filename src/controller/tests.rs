@@ -5,10 +5,14 @@ use kube::api::DynamicObject;
 use serde_json::{Value, json};
 
 use super::admission::{Request, review};
-use super::namespace::{Job, Kind, Namespace};
-use super::plan::{Fate, Step, seal_fate, step, vault_fate};
-use super::status::{Checks, status};
-use super::terms::Bounds;
+use super::allow::AllowList;
+use super::inspector::Contents;
+use super::job::Job;
+use super::kind::Kind;
+use super::namespace::Namespace;
+use super::plan::{CleanupAction, Step, seal_cleanup, step, vault_cleanup};
+use super::status::{Checks, Tally, status};
+use super::view::Bootstrap;
 use crate::azure::Network;
 use crate::envelope::{Claim, Key, Name, Prefix};
 use crate::settings::{Settings, Side};
@@ -21,11 +25,11 @@ const IGNITION: &str = r#"{"ignition": {"version": "3.3.0"}}"#;
 const NOW: &str = "2026-01-01T00:00:00Z";
 
 /// Nothing here sends a request.
-fn bounds() -> Bounds {
+fn allow() -> AllowList {
     let imds_endpoint = "http://127.0.0.1:9".parse().ok();
     let settings = Settings { imds_endpoint, ..Settings::default() };
     let network = Network::new(Side::Operator, &settings).unwrap();
-    Bounds {
+    AllowList {
         vaults: vec![network.vault("allowed").unwrap()],
         network,
         subscriptions: vec![uuid::Uuid::nil()],
@@ -40,7 +44,7 @@ fn base64(text: &str) -> String {
 
 fn stub() -> String {
     let claim = Claim { name: Name::random(&Prefix::default()), key: Key::random(), pin: None };
-    let (vault, identities) = (bounds().vaults.remove(0), vec![IDENTITY.parse().unwrap()]);
+    let (vault, identities) = (allow().vaults.remove(0), vec![IDENTITY.parse().unwrap()]);
     let ticket =
         Ticket { vault, identities, claim, node: Default::default(), requires: Default::default() };
     base64(Stub::new(&ticket).unwrap().expose())
@@ -110,30 +114,43 @@ fn objects(pool: bool, changes: &Value) -> Value {
 
 fn add(known: &mut Namespace, kind: Kind, object: &Value) -> Vec<Job> {
     let object: DynamicObject = serde_json::from_value(object.clone()).unwrap();
-    known.set(&bounds(), (kind, object.metadata.name.as_ref().unwrap()), Some(&object))
+    let jobs = known.set((kind, object.metadata.name.as_ref().unwrap()), Some(&object));
+    read(&object).map(|secret| known.set_bootstrap(secret));
+    jobs
+}
+
+/// As the leader reads a Secret, but with the inspection in this process.
+fn read(object: &DynamicObject) -> Option<Bootstrap> {
+    let (secret, payload) = Bootstrap::read(object)?;
+    let contents = payload.map(|payload| Contents::of(&crate::payload::inspect(&payload)));
+    Some(Bootstrap { contents, ..secret })
 }
 
 fn world(pool: bool, changes: &Value) -> Namespace {
-    let (all, mut known) = (objects(pool, changes), Namespace::default());
+    let (all, mut known) = (objects(pool, changes), Namespace::new(&allow().into()));
     for kind in Kind::ALL.into_iter().filter(|kind| all.get(kind.name()).is_some()) {
         add(&mut known, kind, &all[kind.name()]);
     }
     known
 }
 
-fn next(pool: bool, changes: &Value) -> &'static str {
+fn next(pool: bool, changes: &Value) -> String {
     let known = world(pool, changes);
-    match step(&known, &known.secrets["a"]) {
-        Step::Rest => "rest",
-        Step::Seal(_) => "seal",
-        Step::Rotate(_) => "rotate",
-        Step::Release(None) => "release",
-        Step::Hold(note) | Step::Release(Some(note)) => note.reason,
+    match step(&known, &known.bootstraps["a"]) {
+        Step::Rest => "rest".into(),
+        Step::Seal(_) => "seal".into(),
+        Step::Rotate(_) => "rotate".into(),
+        Step::Release(None) => "release".into(),
+        Step::Hold(note) | Step::Release(Some(note)) => note.reason.to_string(),
     }
 }
 
 fn policy(spec: Value) -> Value {
     json!({"SealPolicy": {"spec": spec}})
+}
+
+fn binding() -> Value {
+    json!({"spec": {"clusterName": "a", "policyName": "a"}})
 }
 
 fn both(mut one: Value, other: &Value) -> Value {
@@ -154,6 +171,9 @@ fn a_held_secret_is_sealed_withheld_or_released() {
         (json!({}), "seal"),
         (warn(), "seal"),
         (json!({"SealPolicy": null}), "release"),
+        (json!({"SealPolicy": null, "SealBinding": binding()}), "PolicyMissing"),
+        (json!({"SealPolicy": null, "Cluster": {"metadata": {"deletionTimestamp": NOW}}}), "rest"),
+        (policy(json!({"dryRun": true})), "release"),
         (json!({"SealPolicy": null, "Cluster": null}), "ClusterNotFound"),
         (json!({"Machine": null}), "MachineNotFound"),
         (json!({"Vm": null}), "InfrastructureNotFound"),
@@ -185,7 +205,8 @@ fn a_pool_with_a_stub_keeps_its_token_live_while_its_policy_is_broken() {
         (policy(json!({"identities": ["typo"]})), "rotate"),
         (json!({"Vm": {"spec": {"identity": "None"}}}), "rotate"),
         (json!({"Cluster": {"spec": {"paused": true}}}), "rest"),
-        (json!({"SealPolicy": null}), "rest"),
+        (json!({"SealPolicy": null}), "release"),
+        (json!({"SealPolicy": null, "SealBinding": binding()}), "rotate"),
         (json!({"Vm": {"spec": {"providerID": "azure:///set"}}}), "rotate"),
         (policy(json!({"selector": {"matchLabels": {"a": "b"}}})), "release"),
     ] {
@@ -212,7 +233,7 @@ fn a_policy_that_is_invalid_or_out_of_bounds_holds_and_names_the_field() {
         (json!({"node": {"trustRoots": "x"}}), "spec.node.trustRoots"),
     ] {
         let known = world(false, &policy(spec));
-        let Step::Hold(note) = step(&known, &known.secrets["a"]) else { panic!("{cause}") };
+        let Step::Hold(note) = step(&known, &known.bootstraps["a"]) else { panic!("{cause}") };
         assert!(note.message.contains(cause), "{note}");
     }
     assert_eq!(next(false, &policy(agent("https://example.com/agent"))), "seal");
@@ -221,9 +242,9 @@ fn a_policy_that_is_invalid_or_out_of_bounds_holds_and_names_the_field() {
 #[test]
 fn a_record_cannot_point_the_controller_at_another_vault() {
     let made = [world(false, &json!({})).vaults.remove("a").unwrap()];
-    assert!(bounds().recorded(&made[0]).is_err());
-    assert!(bounds().admit("https://a.vault.azure.net", &made).is_err());
-    assert!(bounds().admit("https://allowed.vault.azure.net", &made).is_ok());
+    assert!(allow().recorded(&made[0]).is_err());
+    assert!(allow().admit("https://a.vault.azure.net", &made).is_err());
+    assert!(allow().admit("https://allowed.vault.azure.net", &made).is_ok());
 }
 
 #[test]
@@ -231,23 +252,30 @@ fn a_seal_goes_on_a_node_or_an_observed_deletion_and_never_on_absence() {
     let deleting = json!({"metadata": {"deletionTimestamp": NOW}});
     let joined = json!({"status": {"nodeRef": {"name": "a"}}});
     let paused = json!({"spec": {"paused": true}});
+    let ephemeral = json!({"spec": {"osDisk": {"diffDiskSettings": {"option": "Local"}}}});
     let mut moving = deleting.clone();
     moving["metadata"]["annotations"] = json!({"clusterctl.cluster.x-k8s.io/delete-for-move": ""});
     for (pool, changes, expected) in [
-        (false, json!({}), Fate::Keep),
-        (false, json!({"Machine": joined}), Fate::Remove),
-        (true, json!({"Machine": joined}), Fate::Keep),
-        (true, json!({"Machine": deleting}), Fate::Remove),
-        (false, json!({"Machine": joined, "Cluster": paused}), Fate::Keep),
-        (false, json!({"Machine": moving}), Fate::Keep),
-        (false, json!({"Machine": null, "Cluster": null, "Secret": null}), Fate::Keep),
-        (false, json!({"Seal": deleting}), Fate::Keep),
-        (false, json!({"Seal": deleting, "Machine": null}), Fate::Remove),
-        (false, json!({"Seal": deleting, "Machine": null, "Cluster": paused}), Fate::Forget),
-        (false, json!({"Seal": moving, "Machine": null, "Cluster": null}), Fate::Forget),
+        (false, json!({}), CleanupAction::Keep),
+        (false, json!({"Machine": joined}), CleanupAction::Remove),
+        (false, json!({"Machine": joined, "Vm": ephemeral}), CleanupAction::Keep),
+        (false, json!({"Machine": deleting, "Vm": ephemeral}), CleanupAction::Remove),
+        (true, json!({"Machine": joined}), CleanupAction::Keep),
+        (true, json!({"Machine": deleting}), CleanupAction::Remove),
+        (false, json!({"Machine": joined, "Cluster": paused}), CleanupAction::Keep),
+        (false, json!({"Machine": moving}), CleanupAction::Keep),
+        (false, json!({"Machine": null, "Cluster": null, "Secret": null}), CleanupAction::Keep),
+        (false, json!({"Seal": deleting}), CleanupAction::Keep),
+        (false, json!({"Seal": deleting, "Machine": null}), CleanupAction::Remove),
+        (
+            false,
+            json!({"Seal": deleting, "Machine": null, "Cluster": paused}),
+            CleanupAction::Forget,
+        ),
+        (false, json!({"Seal": moving, "Machine": null, "Cluster": null}), CleanupAction::Forget),
     ] {
         let known = world(pool, &changes);
-        assert_eq!(seal_fate(&known, &known.seals["a"]), expected, "{changes}");
+        assert_eq!(seal_cleanup(&known, &known.seals["a"]), expected, "{changes}");
     }
 }
 
@@ -256,16 +284,16 @@ fn a_vault_goes_only_after_its_cluster_machines_and_seals() {
     let deleting = json!({"metadata": {"deletionTimestamp": NOW}});
     let empty = |changes| both(json!({"Machine": null, "Seal": null}), &changes);
     for (changes, expected) in [
-        (empty(json!({"SealPolicy": null})), Fate::Keep),
-        (empty(json!({"Cluster": null})), Fate::Keep),
-        (empty(json!({"SealVault": deleting})), Fate::Keep),
-        (empty(json!({"Cluster": deleting})), Fate::Remove),
-        (empty(json!({"Cluster": null, "SealVault": deleting})), Fate::Remove),
-        (json!({"Cluster": deleting, "Seal": null}), Fate::Keep),
-        (json!({"Cluster": deleting, "Machine": null}), Fate::Keep),
+        (empty(json!({"SealPolicy": null})), CleanupAction::Keep),
+        (empty(json!({"Cluster": null})), CleanupAction::Keep),
+        (empty(json!({"SealVault": deleting})), CleanupAction::Keep),
+        (empty(json!({"Cluster": deleting})), CleanupAction::Remove),
+        (empty(json!({"Cluster": null, "SealVault": deleting})), CleanupAction::Remove),
+        (json!({"Cluster": deleting, "Seal": null}), CleanupAction::Keep),
+        (json!({"Cluster": deleting, "Machine": null}), CleanupAction::Keep),
     ] {
         let known = world(false, &changes);
-        assert_eq!(vault_fate(&known, &known.vaults["a"]), expected, "{changes}");
+        assert_eq!(vault_cleanup(&known, &known.vaults["a"]), expected, "{changes}");
     }
 }
 
@@ -292,7 +320,8 @@ fn admission_moves_plaintext_and_keeps_only_an_old_stub() {
             "object": secret(new)["Secret"], "oldObject": old.map(|old| secret(old)["Secret"].take()),
         });
         let request: Request = serde_json::from_value(request).unwrap();
-        let answer = review(&world(false, &json!({})), &request, request.secret().as_ref());
+        let answer =
+            review(&world(false, &json!({})), &request, "a", read(&request.object).as_ref());
         let steps = answer.patch.iter().map(|op| format!("{} {}", op["op"], op["path"]));
         assert_eq!(steps.collect::<Vec<_>>().join(", ").replace('"', ""), expected);
         assert!(answer.refusal.is_none() && !json!(answer.patch).to_string().contains(&plain));
@@ -311,8 +340,50 @@ fn policies_overlap_on_a_machine_or_by_selecting_everything() {
         let mut other = objects(false, &selecting(theirs))["SealPolicy"].take();
         other["metadata"]["name"] = "b".into();
         add(&mut known, Kind::SealPolicy, &other);
-        let status = status(&known, &known.policies["a"], &Checks::default(), NOW.parse().unwrap());
-        assert_eq!(status.conditions[0].reason, expected);
+        assert_eq!(ready(&known, &mut Tally::default(), Checks::default()), expected);
+    }
+}
+
+/// The reason of the condition `Ready`, after counting every machine again.
+fn ready(known: &Namespace, tally: &mut Tally, checks: Checks) -> String {
+    tally.changed.extend(known.machines.keys().cloned());
+    while tally.count_next(known, std::time::Duration::ZERO).is_some() {}
+    let counts = tally.policies.entry("a".into()).or_default();
+    let status = status(known, &known.policies["a"], (counts, &checks), NOW.parse().unwrap());
+    status.unwrap().conditions.remove(0).reason
+}
+
+#[test]
+fn ready_is_true_only_while_every_machine_is_protected_and_joins() {
+    let passed = Checks { vault: Some(Ok(())), admission: Some(Ok(())), broken_watch: None };
+    let joined = json!({"status": {"nodeRef": {"name": "a"}}});
+    let with = |value: String| json!({"Secret": {"data": {"value": value}}, "Machine": joined});
+    // One tally for all, so that a count which is not taken back shows in the next case.
+    let mut tally = Tally::default();
+    for (changes, expected) in [
+        (policy(json!({"clusterName": "typo"})), "ClusterNotFound"),
+        (json!({}), "MachinesHeld"),
+        (json!({"Vm": {"spec": {"osDisk": {"osType": "Windows"}}}}), "MachinesRefused"),
+        (with(base64(PAYLOAD)), "MachinesUnprotected"),
+        (json!({"Secret": {"data": {"value": stub()}}}), "MachinesNotJoined"),
+        (policy(json!({"dryRun": true})), "DryRun"),
+        (with(stub()), "NodeAccessNotChecked"),
+    ] {
+        assert_eq!(ready(&world(false, &changes), &mut tally, passed.clone()), expected);
+    }
+    let broken = Checks { broken_watch: Some(Kind::Machine), ..passed };
+    assert_eq!(ready(&world(false, &with(stub())), &mut tally, broken), "WatchBroken");
+}
+
+#[test]
+fn a_live_plain_pool_is_never_withheld_and_a_sealed_one_never_released() {
+    let windows = json!({"template": {"osDisk": {"osType": "Windows"}}});
+    for vm in [json!({"identity": "None"}), windows] {
+        let mut changes = json!({"Vm": {"spec": vm}});
+        changes["Vm"]["spec"]["providerID"] = "azure:///set".into();
+        assert_ne!(next(true, &changes), "Unprotected", "its Seal shows that it had a stub");
+        changes["Seal"] = Value::Null;
+        assert_eq!(next(true, &changes), "Unprotected");
     }
 }
 

@@ -12,10 +12,12 @@ use serde::Serialize;
 
 use super::api::{CLUSTER_NAME, PAYLOAD};
 use super::client::{Client, Error, found};
-use super::namespace::Kind;
+use super::kind::Kind;
 
 /// Longer than an API server takes to notice that admission objects are gone.
 const SETTLE: Duration = Duration::from_secs(2);
+/// The chart's guards, after the release's name.
+const GUARDS: [&str; 4] = ["", "-unlabelled", "-binding", "-binding-unlabelled"];
 const MAX_PASSES: usize = 30;
 
 /// The outcome of [`uninstall`].
@@ -30,13 +32,15 @@ pub struct Uninstalled {
     pub vaults: BTreeSet<String>,
 }
 
-/// Deletes the webhook and the guard's binding of this name, restores every `value`, and takes
+/// Deletes the webhook and the guards' bindings of this name, restores every `value`, and takes
 /// the finalizers off the records. It is safe to run again.
 pub async fn uninstall(admission: &str) -> Result<Uninstalled, Error> {
     let client = Client::connect("uninstall").await?;
     let params = DeleteParams::default();
     let guards = Api::<ValidatingAdmissionPolicyBinding>::all(client.raw.clone());
-    found(client.call(guards.delete(admission, &params)).await)?;
+    for suffix in GUARDS {
+        found(client.call(guards.delete(&format!("{admission}{suffix}"), &params)).await)?;
+    }
     let webhooks = Api::<MutatingWebhookConfiguration>::all(client.raw.clone());
     found(client.call(webhooks.delete(admission, &params)).await)?;
 
@@ -68,7 +72,7 @@ async fn pass(client: &Client, outcome: &mut Uninstalled) -> Result<bool, Error>
     for kind in [Kind::Seal, Kind::SealVault] {
         let records = found(client.list(kind, None, ListParams::default()).await)?;
         for record in records.unwrap_or_default() {
-            changes.push(client.let_go(kind, &record.metadata).await);
+            changes.push(client.remove_finalizer(kind, &record.metadata).await);
             let field = |name: &str| record.data["spec"][name].as_str().unwrap_or("").to_owned();
             match kind {
                 Kind::Seal => outcome.seals.insert((field("vault"), field("name"))),

@@ -1,16 +1,16 @@
 //! What is to become of a machine's bootstrap data. Admission, sealing and status all ask here.
 
+use std::sync::Arc;
+
 use kube::ResourceExt;
 
-use super::api::REFUSED;
-use super::namespace::{Governor, Namespace};
-use super::note::Note;
-use super::terms::Terms;
-use super::view::{Bootstrap, Given, Machine};
+use super::api::CLUSTER_NAME;
+use super::namespace::Namespace;
+use super::note::{Note, Reason};
+use super::policy::{ActivePolicy, PolicySpec, matches};
+use super::view::{Bootstrap, Given, MAX_SECRET, Machine};
 use crate::policy::{Decision, Level, Rule, Subject};
 use crate::ticket::Identity;
-
-pub const OVERLAP: &str = "PoliciesOverlap";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
@@ -18,17 +18,17 @@ pub enum Outcome {
     Seal(Vec<Identity>),
     /// Let it through as it is. There is a note unless no policy applies.
     Pass(Option<Note>),
-    /// Withhold it until something changes.
+    /// Withhold it until something else changes.
     Wait(Note),
-    /// It breaks an enforced rule, or two policies claim it.
+    /// Withhold it: it breaks an enforced rule, or two policies claim it.
     Refuse(Note),
 }
 
 #[derive(Clone, Debug)]
 pub struct Verdict {
     pub outcome: Outcome,
-    /// The policy's name and terms, and what its rules say, if it came to that.
-    pub decided: Option<(String, Terms, Decision)>,
+    /// The policy's name and spec, and what its rules say, if it came to that.
+    pub decided: Option<(String, Arc<PolicySpec>, Decision)>,
 }
 
 impl From<Outcome> for Verdict {
@@ -41,74 +41,114 @@ impl Verdict {
     /// The broken rules, in the words of the audit log.
     pub fn violations(&self) -> Option<Note> {
         let (_, _, decision) = self.decided.as_ref()?;
-        Some(Note::new("RuleBroken", decision.annotations().remove("audit-violations")?))
+        Some(Note::new(Reason::RuleBroken, decision.annotations().remove("audit-violations")?))
     }
 }
 
-pub fn overlap(one: &Governor, other: &Governor, what: impl std::fmt::Display) -> Note {
+pub fn overlap(one: &ActivePolicy, other: &ActivePolicy, what: impl std::fmt::Display) -> Note {
     let mut names = [one.name(), other.name()];
     names.sort();
-    Note::new(OVERLAP, format!("the policies {} and {} both select {what}", names[0], names[1]))
+    let [first, second] = names;
+    Note::new(
+        Reason::PoliciesOverlap,
+        format!("the policies {first} and {second} both select {what}"),
+    )
+}
+
+/// Whether its VM or scale set exists, and was given plain custom data.
+///
+/// To withhold its payload would protect nothing, and without a `value` CAPZ stops looking after
+/// it. A pool's rotation and `clusterctl move` both write such Secrets again.
+pub fn runs_plain(known: &Namespace, machine: &Machine, given: Given) -> bool {
+    let vm = known.vms.get(&machine.infrastructure);
+    given != Given::Stub
+        && vm.map_or(machine.has_provider_id, |vm| vm.has_provider_id)
+        && (!machine.pool || known.seals_of(&machine.link).all(|seal| seal.spec.built_before))
+}
+
+/// Lets the payload of a machine that [`runs_plain`] through, where another's would be withheld.
+pub fn unprotected(cause: &Note) -> Note {
+    Note::new(Reason::Unprotected, format!("it keeps plain bootstrap data: {}", cause.message))
 }
 
 pub fn judge(known: &Namespace, machine: &Machine, secret: &Bootstrap) -> Verdict {
-    let mut governors = known.policies.values().filter(|governor| governor.selects(machine));
-    let governor = match (governors.next(), governors.next()) {
-        (None, _) => return Outcome::Pass(None).into(),
-        (Some(one), Some(other)) => {
-            return Outcome::Refuse(overlap(one, other, &machine.link)).into();
-        }
-        (Some(governor), None) => governor,
+    let is_plain = runs_plain(known, machine, secret.given);
+    let mut policies = known
+        .policies
+        .values()
+        .filter(|policy| !policy.is_dry_run() && policy.selects(known, machine));
+    let mut verdict = match (policies.next(), policies.next()) {
+        (None, _) => without_policy(known, machine).into(),
+        (Some(one), Some(other)) => Outcome::Refuse(overlap(one, other, &machine.link)).into(),
+        (Some(policy), None) => judge_by(policy, known, machine, secret, is_plain),
     };
-    let terms = match &governor.terms {
-        Ok(terms) => terms,
+    if let (Outcome::Wait(cause) | Outcome::Refuse(cause), true) = (&verdict.outcome, is_plain) {
+        verdict.outcome = Outcome::Pass(Some(unprotected(cause)));
+    }
+    verdict
+}
+
+/// A policy that is being replaced looks like one that is gone, so only the user can tell.
+fn without_policy(known: &Namespace, machine: &Machine) -> Outcome {
+    let mut bindings = known.bindings_of(&machine.cluster);
+    let Some(binding) = bindings.find(|binding| matches(&binding.spec.selector, &machine.labels))
+    else {
+        return Outcome::Pass(None);
+    };
+    let message = format!(
+        "policy {} no longer selects it; make a policy that does, or go back to plain bootstrap \
+         data by deleting the SealBindings labelled {CLUSTER_NAME}={}",
+        binding.spec.policy_name, machine.cluster
+    );
+    Outcome::Wait(Note::new(Reason::PolicyMissing, message))
+}
+
+pub fn judge_by(
+    policy: &ActivePolicy,
+    known: &Namespace,
+    machine: &Machine,
+    secret: &Bootstrap,
+    runs_plain: bool,
+) -> Verdict {
+    let spec = match &policy.spec {
+        Ok(spec) => spec,
         Err(note) => {
-            let message = format!("policy {}: {}", governor.name(), note.message);
+            let message = format!("policy {}: {}", policy.name(), note.message);
             return Outcome::Wait(Note::new(note.reason, message)).into();
         }
     };
     let vm = known.vms.get(&machine.infrastructure);
     if machine.is_on_azure() && vm.is_none() {
         let message = format!("{} does not exist yet", machine.infrastructure);
-        return Outcome::Wait(Note::new("InfrastructureNotFound", message)).into();
+        return Outcome::Wait(Note::new(Reason::InfrastructureNotFound, message)).into();
     }
 
     let operating_system = vm.and_then(|vm| vm.operating_system.as_deref());
-    let obstacle = if !machine.is_on_azure() {
+    let obstacle = if runs_plain && !machine.pool {
+        Some("its VM was built from plain bootstrap data; replace the machine".into())
+    } else if !machine.is_on_azure() {
         Some(format!("{} is not a VM of the Azure provider", machine.infrastructure))
     } else if operating_system.is_some_and(|os| os.eq_ignore_ascii_case("windows")) {
         Some("it is a Windows machine, and cloudbase-init cannot run a stub".into())
+    } else if secret.given != Given::Stub && secret.size + spec.stub_size > MAX_SECRET {
+        Some(too_large(secret))
     } else {
         secret.contents.as_ref().and_then(|contents| contents.problem.clone())
     };
-    let mut identities = terms.identities.clone();
+    let mut identities = spec.identities.clone();
     identities.retain(|identity| vm.is_some_and(|vm| vm.identities.contains(identity)));
-    let detached = (obstacle.is_none() && identities.is_empty()).then(|| {
-        format!(
-            "{} has none of the identities of policy {}; set its spec.identity to UserAssigned, \
-             and list one in spec.userAssignedIdentities",
-            machine.infrastructure,
-            governor.name()
-        )
-    });
-    // A move writes the plain Secrets of machines that are older than the policy once more.
-    // Their custom data is set for good, and without a `value` CAPZ stops looking after them.
-    let has_vm = !machine.pool && vm.map_or(machine.has_provider_id, |vm| vm.has_provider_id);
-    let too_late = (has_vm && secret.given != Given::Stub)
-        .then(|| String::from("its VM was built from plain bootstrap data"));
+    let detached = (obstacle.is_none() && identities.is_empty()).then(|| detached(policy, machine));
 
-    let (format, namespace) =
-        (secret.contents.as_ref().map(|c| c.format.to_string()), governor.policy.namespace());
-    let mut rules = terms.rules.clone();
-    if too_late.is_some() {
+    let (unsealed, namespace) = (obstacle.or(detached.clone()), policy.object.namespace());
+    let mut rules = spec.rules.clone();
+    if runs_plain {
         rules.sealed = rules.sealed.min(Level::Warn);
         rules.no_ca_keys = rules.no_ca_keys.min(Level::Warn);
     }
-    let unsealed = too_late.or(obstacle).or(detached.clone());
     let decision = rules.decide(&Subject {
         namespace: namespace.as_deref(),
-        user: secret.writer.as_deref(),
-        format: format.as_deref(),
+        user: secret.meta.writer.as_deref(),
+        format: secret.contents.as_ref().map(|contents| contents.format.as_str()),
         operating_system,
         opts_out: machine.opts_out,
         unsealed: unsealed.clone(),
@@ -116,14 +156,36 @@ pub fn judge(known: &Namespace, machine: &Machine, secret: &Bootstrap) -> Verdic
     });
 
     let outcome = match (decision.exempt, decision.refusal(), detached, unsealed) {
-        (Some(exemption), ..) => Outcome::Pass(Some(Note::new("Exempt", exemption))),
-        // The payload is sound, so the provider is not made to write it again and again.
+        (Some(exemption), ..) => Outcome::Pass(Some(Note::new(Reason::Exempt, exemption))),
         (_, Some(refusal), Some(why), _) if refusal.rule == Rule::Sealed => {
-            Outcome::Wait(Note::new("IdentityNotAttached", why))
+            Outcome::Wait(Note::new(Reason::IdentityNotAttached, why))
         }
-        (_, Some(refusal), ..) => Outcome::Refuse(Note::new(REFUSED, refusal)),
-        (.., Some(why)) => Outcome::Pass(Some(Note::new("Unprotected", why))),
+        (_, Some(refusal), ..) => Outcome::Refuse(Note::new(Reason::BootstrapRefused, refusal)),
+        (.., Some(why)) => Outcome::Pass(Some(Note::new(Reason::Unprotected, why))),
         _ => Outcome::Seal(identities),
     };
-    Verdict { outcome, decided: Some((governor.name(), terms.clone(), decision)) }
+    Verdict { outcome, decided: Some((policy.name(), Arc::clone(spec), decision)) }
+}
+
+pub fn too_large(secret: &Bootstrap) -> String {
+    format!(
+        "its Secret has {} bytes, which leaves no room for a stub in the 1 MiB that Kubernetes \
+         stores; make the payload smaller",
+        secret.size
+    )
+}
+
+/// CAPZ lets a pool's identities change, but neither an AzureMachine's nor a template's.
+fn detached(policy: &ActivePolicy, machine: &Machine) -> String {
+    let remedy = match machine.pool {
+        true => {
+            "set its spec.identity to UserAssigned, and list one in spec.userAssignedIdentities"
+        }
+        false => {
+            "make a new AzureMachineTemplate that lists one in userAssignedIdentities, have the \
+             MachineDeployment or control plane use it, and delete this Machine"
+        }
+    };
+    let (vm, policy) = (&machine.infrastructure, policy.name());
+    format!("{vm} has none of the identities of policy {policy}; {remedy}")
 }

@@ -37,7 +37,7 @@ pub use provision::{Change, Provision, Provisioned, Provisioner, Verb, vault_nam
 pub use seal::{SealOptions, Sealed, Updated};
 pub use sweep::{Garbage, Reason, SweepOptions, Swept};
 
-use crate::azure::budget::Budget;
+use crate::azure::budget::{Budget, Listener};
 use crate::azure::caller::Account;
 use crate::azure::vault::Vault;
 use crate::azure::{Network, TokenCredential};
@@ -57,6 +57,7 @@ pub struct Publisher {
     owner: String,
     deadline: Duration,
     progress: Option<Progress>,
+    listener: Option<Listener>,
     /// What a failed write means to the retry table.
     write: Call,
 }
@@ -74,6 +75,7 @@ impl Publisher {
             owner: "default".into(),
             deadline: Duration::from_secs(120),
             progress: None,
+            listener: None,
             write: Call::Write,
         })
     }
@@ -97,13 +99,20 @@ impl Publisher {
         Self { progress: Some(progress), ..self }
     }
 
+    /// Reports each cause that an operation waits for.
+    #[cfg(feature = "controller")]
+    pub(crate) fn telling(self, listener: Listener) -> Self {
+        Self { listener: Some(listener), ..self }
+    }
+
     /// The vault.
     pub fn vault(&self) -> &VaultUrl {
         self.vault.url()
     }
 
     fn budget(&self) -> Budget {
-        Budget::new(Side::Operator, self.deadline)
+        let budget = Budget::new(Side::Operator, self.deadline);
+        self.listener.clone().into_iter().fold(budget, Budget::telling)
     }
 
     fn report(&self, done: usize, total: usize) {

@@ -67,11 +67,14 @@ impl Publisher {
     pub async fn revoke_ticket(&self, ticket: &crate::Ticket) -> Result<Removal, Error> {
         let name = &ticket.claim.name;
         match ticket.claim.pin.filter(|_| ticket.vault == *self.vault()) {
-            Some(pin) => {
-                Ok(self.vault.remove(&pin.secrets(name), Duration::ZERO, &self.budget()).await?)
-            }
+            Some(pin) => self.revoke_pinned(name, pin).await,
             None => self.revoke(name).await,
         }
+    }
+
+    /// Deletes and purges one generation, by the names of its secrets.
+    pub(crate) async fn revoke_pinned(&self, name: &Name, pin: Pin) -> Result<Removal, Error> {
+        Ok(self.vault.remove(&pin.secrets(name), Duration::ZERO, &self.budget()).await?)
     }
 
     /// Reads a head afresh.

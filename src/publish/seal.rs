@@ -65,6 +65,13 @@ pub struct Sealed {
     pub chunks: usize,
 }
 
+/// A seal that is not in the vault yet.
+pub(crate) struct Upload {
+    pub sealed: Sealed,
+    pub envelope: Envelope,
+    tags: Tags,
+}
+
 /// The outcome of [`Publisher::update`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -79,6 +86,15 @@ impl Publisher {
     /// If this fails or is cancelled there is no stub, and [`sweep`](Self::sweep) finds what
     /// was uploaded.
     pub async fn seal(&self, payload: &Payload, options: &SealOptions) -> Result<Sealed, Error> {
+        self.send(self.prepare(payload, options)?).await
+    }
+
+    /// Encrypts, and sends nothing.
+    pub(crate) fn prepare(
+        &self,
+        payload: &Payload,
+        options: &SealOptions,
+    ) -> Result<Upload, Error> {
         if options.identities.is_empty() {
             return Err(Invalid::new("a seal needs at least one identity").into());
         }
@@ -106,9 +122,13 @@ impl Publisher {
             node: options.node.clone(),
             requires: Default::default(),
         };
-        let stub = Stub::new(&ticket)?;
-        self.upload(&envelope, &tags, &self.budget(), async { Ok(()) }).await?;
-        Ok(Sealed { stub, ticket, chunks: envelope.pin.chunks })
+        let sealed = Sealed { stub: Stub::new(&ticket)?, ticket, chunks: envelope.pin.chunks };
+        Ok(Upload { sealed, envelope, tags })
+    }
+
+    pub(crate) async fn send(&self, upload: Upload) -> Result<Sealed, Error> {
+        self.upload(&upload.envelope, &upload.tags, &self.budget(), async { Ok(()) }).await?;
+        Ok(upload.sealed)
     }
 
     /// Replaces the payload of a shared stub, which itself stays the same.

@@ -1,6 +1,6 @@
 //! Deleting what no machine will read.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
 use futures::future::try_join_all;
@@ -96,6 +96,16 @@ impl Publisher {
     pub async fn sweep(
         &self,
         options: &SweepOptions,
+        each: impl FnMut(&Garbage),
+    ) -> Result<Swept, Error> {
+        self.sweep_of(&[self.owner.clone()].into(), options, each).await
+    }
+
+    /// Sweeps for several owners with one listing.
+    pub(crate) async fn sweep_of(
+        &self,
+        owners: &BTreeSet<String>,
+        options: &SweepOptions,
         mut each: impl FnMut(&Garbage),
     ) -> Result<Swept, Error> {
         let budget = &self.budget().per_request();
@@ -103,7 +113,10 @@ impl Publisher {
         let deleted =
             self.marked(self.vault.deleted_pages(budget.clone())).map_ok(|page| (page, true));
         let mut outcomes = (deleted.chain(live))
-            .map_ok(|(page, deleted)| self.sweep_page(page, deleted, options, budget))
+            .map_ok(|(mut page, deleted)| {
+                page.0.retain(|secret| owners.contains(&secret.tags.owner));
+                self.sweep_page(page, deleted, options, budget)
+            })
             .try_buffer_unordered(PAGES_AT_ONCE)
             .boxed();
 
@@ -123,7 +136,6 @@ impl Publisher {
         options: &SweepOptions,
         budget: &Budget,
     ) -> Result<(Vec<Garbage>, Option<String>), Error> {
-        secrets.retain(|secret| secret.tags.owner == self.owner);
         let age = |secret: &Marked| now?.duration_since(secret.entry.changed?).ok();
 
         if deleted {

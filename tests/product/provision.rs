@@ -165,3 +165,14 @@ async fn replication_lag_and_lost_answers_are_waited_out() {
         assert_eq!(changes_to_arm(&cloud), 11);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn rights_on_the_resource_group_alone_recover_a_deleted_vault() {
+    let cloud = Cloud::with(|_| {});
+    provisioner(&cloud).provision(&wanted()).await.unwrap();
+    provisioner(&cloud).delete(&wanted()).await.unwrap();
+    let body = json!({"error": {"code": "AuthorizationFailed", "message": "No."}});
+    let action = Action::Answer { status: 403, body, retry_after: None };
+    cloud.script(Fault { path: Some("/deletedVaults/".into()), action, ..Fault::default() });
+    assert_eq!(verbs(provisioner(&cloud).provision(&wanted()).await)[0], Verb::Recover);
+}

@@ -1,6 +1,6 @@
 image:
-  # Where you pushed the image of packaging/Containerfile.
-  repository: bootseal-controller
+  # Where you pushed the image of packaging/Containerfile. Required.
+  repository: ""
   # By default the chart's appVersion.
   tag: ""
   # Takes the place of the tag.
@@ -39,7 +39,7 @@ admission:
   # The PEM of its CA.
   caBundle: ""
 
-# While no replica answers, no bootstrap Secret can be written in the selected namespaces.
+# While no replica answers, a cluster that a policy can select gets no new bootstrap Secret.
 replicas: 2
 priorityClassName: system-cluster-critical
 nodeSelector:

@@ -31,6 +31,9 @@ pub enum Action {
     },
     /// Print the CustomResourceDefinitions
     Crds,
+    /// The child process in which `run` inspects payloads
+    #[command(hide = true)]
+    Inspect,
 }
 
 #[derive(clap::Args)]
@@ -63,11 +66,17 @@ pub struct Run {
     #[arg(long, value_name = "TIME", default_value = "15s", value_parser = interval)]
     pub lease_duration: Duration,
     /// How often each policy's vault and admission are tested
-    #[arg(long, value_name = "TIME", default_value = "1m", value_parser = interval)]
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = interval)]
     pub check_interval: Duration,
     /// How often the superseded payloads of pools are deleted
     #[arg(long, value_name = "TIME", default_value = "30m", value_parser = interval)]
     pub sweep_interval: Duration,
+    /// How long a machine may have its bootstrap data and no node, before it is named
+    #[arg(long, value_name = "TIME", default_value = "15m", value_parser = interval)]
+    pub join_timeout: Duration,
+    /// How long the webhook waits to judge a payload, before it leaves that to the leader
+    #[arg(long, value_name = "TIME", default_value = "25ms", value_parser = duration)]
+    pub admission_wait: Duration,
     /// How long the webhook goes on after SIGTERM, while its Service forgets it
     #[arg(long, value_name = "TIME", default_value = "5s", value_parser = duration)]
     pub drain: Duration,

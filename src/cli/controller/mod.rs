@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use crate::Exit;
 use crate::azure::{self, Network};
-use crate::controller::{self, Bounds, Options};
+use crate::controller::{self, AllowList, Options};
 use crate::settings::{Login, Settings, Side};
 use crate::text::{count, printable};
 use clap::{ArgMatches, CommandFactory, FromArgMatches};
@@ -34,9 +34,14 @@ pub fn main() -> ExitCode {
         match args.action {
             Action::Run(args) => run(*args, &matches).await,
             Action::Uninstall { admission, json } => uninstall(&admission, json).await,
+            Action::Inspect => controller::serve_inspections().map(|()| 0).map_err(system),
             Action::Crds => Ok(cli::print(controller::definitions()).map(|()| 0)?),
         }
     })
+}
+
+fn system(error: io::Error) -> Failure {
+    Failure::new(Exit::System, error, "check the limits of the pod")
 }
 
 async fn run(args: Run, matches: &ArgMatches) -> Outcome {
@@ -67,9 +72,12 @@ async fn run(args: Run, matches: &ArgMatches) -> Outcome {
         lease_duration: args.lease_duration,
         check_interval: args.check_interval,
         sweep_interval: args.sweep_interval,
+        join_timeout: args.join_timeout,
+        admission_wait: args.admission_wait,
+        inspector: std::env::current_exe().map_err(system)?,
         drain: args.drain,
     };
-    let bounds = Bounds {
+    let allow = AllowList {
         network,
         vaults,
         subscriptions: args.allow_subscription,
@@ -77,8 +85,7 @@ async fn run(args: Run, matches: &ArgMatches) -> Outcome {
         exempt_namespaces: args.exempt_namespace,
     };
 
-    let listen =
-        |kind| signal(kind).map_err(|error| Failure::new(Exit::System, error, "check `ulimit -n`"));
+    let listen = |kind| signal(kind).map_err(system);
     let (mut keyboard, mut terminate) =
         (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
     let stop = async {
@@ -87,7 +94,7 @@ async fn run(args: Run, matches: &ArgMatches) -> Outcome {
             _ = terminate.recv() => {}
         }
     };
-    controller::run(bounds, options, stop).await?;
+    controller::run(allow, options, stop).await?;
     Ok(0)
 }
 

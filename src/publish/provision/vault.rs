@@ -35,14 +35,18 @@ impl Run<'_> {
                 if !self.change(verb, format!("vault {name}")) {
                     return Ok(false);
                 }
-                self.arm.put(&id, &request, &self.budget).await.map_err(|error| {
-                    match error.kind() {
-                        Kind::Exists => Error::Provision {
-                            problem: format!("the vault name {name} is taken elsewhere in Azure"),
-                            remedy: "choose another, or let --cluster derive one".into(),
-                        },
-                        _ => error.into(),
+                let made = match self.arm.put(&id, &request, &self.budget).await {
+                    Err(error) if error.kind() == Kind::Conflict && verb == Verb::Create => {
+                        self.recover_unseen(request).await.ok_or(error)
                     }
+                    outcome => outcome,
+                };
+                made.map_err(|error| match error.kind() {
+                    Kind::Exists => Error::Provision {
+                        problem: format!("the vault name {name} is taken elsewhere in Azure"),
+                        remedy: "choose another, or let --cluster derive one".into(),
+                    },
+                    _ => error.into(),
                 })?
             }
         };
@@ -66,6 +70,18 @@ impl Run<'_> {
             vault = self.arm.get(&id, &self.budget).await?;
         }
         Ok(true)
+    }
+
+    /// Recovers a deleted vault that this login may not look up, and that shows only by blocking
+    /// its name. It sends no tags: the vault may not be one that provisioning made, or may delete.
+    async fn recover_unseen(&mut self, mut creation: Value) -> Option<Value> {
+        let (location, mut given) = (creation["location"].take(), creation["properties"].take());
+        let request = json!({"location": location, "properties": {
+            "tenantId": given["tenantId"].take(), "sku": given["sku"].take(), "createMode": "recover",
+        }});
+        let vault = self.arm.put(&self.wanted.vault_id(), &request, &self.budget).await.ok()?;
+        self.changes.last_mut()?.verb = Verb::Recover;
+        Some(vault)
     }
 
     async fn vault_request(&self, tenant: Uuid) -> Result<(Verb, Value), Error> {

@@ -16,6 +16,8 @@ from support.isolation import wait_for
 
 QUICK = ["--verbose", "--deadline=3s", "--lease-duration=4s", "--drain=1s"]
 QUICK += ["--check-interval=2s", "--sweep-interval=2s"]
+# So that the audit log is the same on a busy machine.
+QUICK += ["--admission-wait=1s"]
 NUMBERS = itertools.count()
 
 
@@ -54,7 +56,7 @@ def in_base64(text):
 def assert_no_leak(tenant, stubs):
     plane = tenant.plane
     texts = {log.name: log.read_text() for log in plane.folder.glob("*.log")}
-    for kind in ["Event", "SealPolicy", "Seal", "SealVault"]:
+    for kind in ["Event", "SealPolicy", "SealBinding", "Seal", "SealVault"]:
         texts[kind] = json.dumps(tenant.list(kind))
     for replica in plane.replicas:
         assert "has started" in texts[replica.log.name]

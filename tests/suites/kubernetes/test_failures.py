@@ -1,6 +1,7 @@
 """The controller, its webhook or the vault fails, and no plaintext gets out."""
 
 import base64
+import math
 import shutil
 import signal
 import ssl
@@ -59,7 +60,7 @@ def test_without_a_webhook_bootstrap_data_is_refused_and_the_rest_goes_on(tenant
     tenant.sealed("gone")
     tenant.machine("node")
     plane.controller.kill()
-    with pytest.raises(Refused, match="failed calling webhook"):
+    with pytest.raises(Refused, match="allows no plain"):
         tenant.write("node", payload())
     metadata = {"name": "prod-kubeconfig", "labels": {CLUSTER_NAME: CLUSTER}}
     tenant.provider.create("Secret", tenant.namespace, metadata, data={"value": "eA=="})
@@ -82,7 +83,7 @@ def test_the_guard_refuses_plaintext_when_the_webhook_is_switched_off(tenant, pl
     try:
         tenant.await_condition("AdmissionActive", "False", "WebhookInactive")
         for name in ["node", "sealed"]:
-            with pytest.raises(Refused, match="403 .*SealPolicy main allows no plain"):
+            with pytest.raises(Refused, match="403 .*allows no plain"):
                 tenant.write(name, payload())
         plain = {"data": {"value": base64.b64encode(payload()).decode()}}
         with pytest.raises(Refused, match="allows no plain"):
@@ -127,13 +128,15 @@ def test_a_vault_outage_holds_machines_and_keeps_a_pools_stub(tenant, azure, lev
 
 def test_a_vault_that_refuses_writes_is_neither_hammered_nor_piled_with_records(tenant, azure):
     tenant.policy()
-    before = len(azure.requests(service="vault", method="PUT"))
+    before, began = len(azure.requests(service="vault", method="PUT")), time.monotonic()
     azure.configure(faults=[{"method": "PUT", "action": {"answer": {"status": 400}}}])
     tenant.machine("node")
     tenant.write("node", payload())
     tenant.await_condition("VaultReachable", "False", "AzureError")
     time.sleep(2)
-    assert 2 <= len(azure.requests(service="vault", method="PUT")) - before <= 8
+    # The pauses double from a quarter of a second.
+    writes, taken = len(azure.requests(service="vault", method="PUT")), time.monotonic() - began
+    assert 2 <= writes - before <= 2 + math.log2(1 + 4 * taken)
     assert len(tenant.list("Seal")) <= 1
 
 

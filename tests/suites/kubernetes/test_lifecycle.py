@@ -56,7 +56,7 @@ def test_a_move_that_is_resumed_loses_and_reseals_nothing(tenants, other_plane, 
     source.plain.add("older")
     source.patch("AzureMachine", "older", {"spec": {"providerID": "azure:///vm"}})
     place = {"subscriptionID": SUBSCRIPTION, "resourceGroup": "example-rg"}
-    source.policy(vault={"create": place})
+    source.policy(until="VaultReachable", vault={"create": place})
     payloads = {"booting": payload(filler=40_000), "pool": payload(), "joined": payload()}
     stubs = {
         name: source.sealed(name, data, pool=name == "pool", labels={CONTROL_PLANE: ""})
@@ -76,7 +76,7 @@ def test_a_move_that_is_resumed_loses_and_reseals_nothing(tenants, other_plane, 
     delete_for_move(source)
     target.pause(False)
     target.join("joined")
-    target.await_condition("Ready")
+    target.await_condition("VaultReachable")
     target.await_plain("older", older)
     target.await_counts(sealed=3, unprotected=1, awaitingCleanup=1)
 
@@ -163,7 +163,7 @@ def test_with_no_replica_an_administrator_frees_the_cluster_and_helm_protects_it
     upgrade = plane.helm("upgrade", "bootseal", CHART, "--reuse-values")
     assert upgrade.wait(60) == 0, upgrade.stderr.read()
     plane.serve(plane.replica())
-    tenant.policy("probe", clusterName="another")
+    tenant.policy("probe", "AdmissionActive", clusterName="another")
     tenant.sealed("later")
 
 
@@ -173,15 +173,25 @@ def test_the_charts_definitions_are_those_of_the_program():
 
 def test_the_default_chart_is_restricted_and_takes_its_values(plane):
     assert "PodSecurity" not in plane.helm_warnings
-    assert plane.helm("lint", "--strict", CHART).wait() == 0
-    assert plane.helm("template", CHART, "--set=allow.vault={typo}").wait() != 0
     values = ["--set=image.repository=example.com/mine", "--set=nodeSelector.pool=system"]
+    assert plane.helm("lint", "--strict", CHART, *values).wait() == 0
+    assert plane.helm("template", CHART, *values, "--set=allow.vault={typo}").wait() != 0
+    assert "set image.repository" in plane.helm("template", CHART).communicate()[1]
     rendered, _ = plane.helm("template", "bootseal", CHART, *values).communicate()
     objects = {thing["kind"]: thing for thing in yaml.safe_load_all(rendered) if thing}
     for kind in ["Deployment", "Job"]:
         pod = objects[kind]["spec"]["template"]["spec"]
         assert pod["containers"][0]["image"].startswith("example.com/mine:")
         assert pod["nodeSelector"]["pool"] == "system"
+    assert "namespaceSelector" not in rendered
+    assert "azure.workload.identity" not in rendered
+    pod = objects["Deployment"]["spec"]["template"]["spec"]
+    (volume,) = [volume for volume in pod["volumes"] if "projected" in volume]
+    (mount,) = [m for m in pod["containers"][0]["volumeMounts"] if m["name"] == volume["name"]]
+    token = volume["projected"]["sources"][0]["serviceAccountToken"]
+    assert token["audience"] == "api://AzureADTokenExchange"
+    file = {"name": "AZURE_FEDERATED_TOKEN_FILE", "value": f"{mount['mountPath']}/{token['path']}"}
+    assert file in pod["containers"][0]["env"]
     (hook,) = objects["MutatingWebhookConfiguration"]["webhooks"]
     service = {"name": objects["Service"]["metadata"]["name"], "namespace": SYSTEM, "path": "/hold"}
     assert hook["clientConfig"]["service"] == service
@@ -194,6 +204,7 @@ def test_the_controllers_account_can_do_no_more_than_its_job(tenant, plane):
     for call in [
         lambda: api.create("Secret", namespace, "mine"),
         lambda: api.delete("Secret", namespace, "any"),
+        lambda: api.delete("SealBinding", namespace, "any"),
         lambda: api.delete("Machine", namespace, "any"),
         lambda: api.patch("SealPolicy", namespace, "main", {"spec": {"clusterName": "other"}}),
         lambda: api.delete("ValidatingAdmissionPolicyBinding", None, "bootseal"),

@@ -22,7 +22,7 @@ def among(operator):
 
 
 def test_without_a_policy_nothing_changes(tenant, azure):
-    tenant.policy(clusterName="another")
+    tenant.policy(until="AdmissionActive", clusterName="another")
     tenant.machine("node")
     tenant.write("node", data := payload())
     secret = tenant.get("Secret", "node")
@@ -43,28 +43,26 @@ def test_a_machine_that_no_policy_selects_ends_as_it_was_written(tenant):
     tenant.await_counts()
 
 
-def test_guests_without_cloud_init_are_refused_by_name(tenant):
+def test_guests_without_cloud_init_are_held_and_named(tenant):
     tenant.policy()
     guests = {"Windows": payload(), "Ignition": IGNITION, "Talos": TALOS}
     for guest, data in guests.items():
         name = guest.lower()
         tenant.machine(name, os="Windows" if guest == "Windows" else "Linux")
-        with pytest.raises(Refused, match=f"403 .*sealed: .*{guest}"):
-            tenant.write(name, data)
+        assert guest in tenant.write(name, data)[0]
         assert guest in tenant.audited(name)["audit-violations"]
         assert guest in tenant.await_event(name, "BootstrapRefused")
     findings = tenant.await_counts(refused=3)
     assert all(guest in findings[f"Machine/{guest.lower()}"]["message"] for guest in guests)
+    tenant.await_condition("Ready", "False", "MachinesRefused")
 
 
-def test_a_broken_payload_and_an_immutable_secret_are_refused_without_being_quoted(tenant):
+def test_a_broken_payload_is_held_without_being_quoted(tenant):
     tenant.policy()
     tenant.machine("node")
-    with pytest.raises(Refused, match="invalid YAML") as refusal:
-        tenant.write("node", f"#cloud-config\nruncmd: [{CANARY}\n".encode())
-    assert CANARY not in str(refusal.value)
-    with pytest.raises(Refused, match="immutable"):
-        tenant.write("node", payload(), immutable=True)
+    (warning,) = tenant.write("node", f"#cloud-config\nruncmd: [{CANARY}\n".encode())
+    assert "invalid YAML" in warning
+    assert CANARY not in warning
 
 
 def test_each_exemption_is_recorded_by_name(tenant):
@@ -131,8 +129,8 @@ def test_ca_keys_are_refused_or_reported_as_the_policy_says(tenant, tmp_path):
     data = payload(files=[("/etc/kubernetes/pki/ca.key", (tmp_path / "tls.key").read_text())])
     tenant.policy(rules={"noCAKeys": "enforce"})
     tenant.machine("node")
-    with pytest.raises(Refused, match="no-ca-keys: the payload carries 1 CA private key"):
-        tenant.write("node", data)
+    assert "no-ca-keys: the payload carries 1 CA private key" in tenant.write("node", data)[0]
+    tenant.await_counts(refused=1)
     assert tenant.audited("node")["enforce-policy"] == "sealed,no-ca-keys"
 
     tenant.patch("SealPolicy", "main", {"spec": {"rules": {"noCAKeys": "warn"}}})
@@ -150,8 +148,9 @@ def test_older_and_hand_made_secrets_are_reported_and_left_alone(tenant):
     tenant.write("old-pool", payload())
     tenant.plain.add("old-pool")
     tenant.machine("by-hand", bootstrap={"dataSecretName": "mine"})
-    tenant.policy()
+    tenant.policy(until="AdmissionActive")
     findings = tenant.await_counts(unprotected=3)
+    tenant.await_condition("Ready", "False", "MachinesUnprotected")
     assert "before the policy" in findings["Machine/old"]["message"]
     assert "not a bootstrap provider's" in findings["Machine/by-hand"]["message"]
 
@@ -166,8 +165,7 @@ def test_overlapping_policies_are_an_error_that_names_both(tenant):
     tenant.policy("east", selector={"matchLabels": {"zone": "east"}})
     tenant.policy("large", selector={"matchLabels": {"size": "large"}})
     tenant.machine("node", labels={"zone": "east", "size": "large"})
-    with pytest.raises(Refused, match="east and large both select Machine/node"):
-        tenant.write("node", payload())
+    assert "east and large both select Machine/node" in tenant.write("node", payload())[0]
     for name in ["east", "large"]:
         ready = tenant.await_condition("Ready", "False", "PoliciesOverlap", name)
         assert "east and large" in ready["message"]
@@ -189,6 +187,7 @@ def test_the_schema_refuses_a_malformed_policy(tenant):
     for spec, cause in [
         ({"vault": {}}, "either name or create"),
         ({"vault": {"name": "emulator", **CREATE}}, "either name or create"),
+        ({"clusterSelector": {}}, "either clusterName or clusterSelector"),
         ({"identities": []}, "spec.identities"),
         ({"rules": {"sealed": "maybe"}}, "spec.rules.sealed"),
     ]:
@@ -216,7 +215,7 @@ def test_a_made_vault_serves_its_own_machines_and_goes_after_the_last(tenants, a
     tenant = tenants(cluster=False)
     own = {"vault": CREATE, "identities": [identity("stranger")], "selector": among("Exists")}
     tenant.policy("control-plane", until=None, **own)
-    tenant.await_condition("Ready", "False", "AwaitingCluster", "control-plane")
+    tenant.await_condition("VaultReachable", "False", "AwaitingCluster", "control-plane")
     tenant.add_cluster()
     tenant.policy("workers", selector=among("DoesNotExist"))
     tenant.await_condition("Ready", policy="control-plane")

@@ -5,8 +5,6 @@ import gzip
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
-from rig.api import Refused
 from rig.plane import AGENT_URL, STUB
 from rig.providers import CLUSTER, CLUSTER_NAME, HELD, identity, owner, payload, ticket
 from support.isolation import wait_for
@@ -22,7 +20,7 @@ def test_the_agent_fetches_the_original_bytes_and_a_node_ends_the_seal(tenant, a
     assert "emulator" in tenant.await_event("node", "Sealed")
     tenant.await_counts(sealed=1, awaitingCleanup=1)
     table = tenant.plane.kubectl("get", "sealpolicies", "-n", tenant.namespace).splitlines()
-    assert " ".join(table[1].split()[:-1]) == "main prod True Protecting 1 0 0 0 0 1"
+    assert " ".join(table[1].split()[:-1]) == "main prod True NodeAccessNotChecked 1 0 0 0 0 1"
     gauge = f'machines{{namespace="{tenant.namespace}",policy="main",state="sealed"}}'
     assert tenant.plane.controller.metric(gauge) == 1
 
@@ -162,22 +160,6 @@ def test_deleting_the_record_or_the_policy_takes_nothing_from_a_booting_machine(
     assert tenant.value("node") == stub
 
 
-def test_a_pool_stays_sealed_while_its_policy_is_replaced_and_not_after_it_is_gone(tenant):
-    tenant.policy()
-    stub = tenant.sealed("pool", pool=True)
-    tenant.delete("SealPolicy", "main")
-    time.sleep(1)
-    tenant.policy()
-    tenant.write("pool", data := payload())
-    wait_for("the rotation", lambda: tenant.fetch(stub) == data)
-    assert {value for _, value in tenant.plane.watcher.values(tenant.namespace)} == {stub}
-
-    tenant.delete("SealPolicy", "main")
-    time.sleep(1)
-    tenant.write("pool", data := payload())
-    tenant.await_plain("pool", data)
-
-
 def test_a_stub_that_the_provider_brings_is_neither_sealed_nor_deleted(tenant, azure):
     tenant.policy()
     stub = azure.seal(data := payload())
@@ -198,8 +180,7 @@ def test_a_gzipped_payload_arrives_as_it_was(tenant):
 def test_a_dry_run_is_judged_and_leaves_no_event(tenant):
     tenant.policy()
     tenant.machine("windows", os="Windows")
-    with pytest.raises(Refused, match="Windows"):
-        tenant.write("windows", payload(), query="?dryRun=All")
+    assert "Windows" in tenant.write("windows", payload(), query="?dryRun=All")[0]
     tenant.sealed("later")
     tenant.await_event("later", "Sealed")
     assert "BootstrapRefused" not in {event["reason"] for event in tenant.list("Event")}

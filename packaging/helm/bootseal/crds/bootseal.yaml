@@ -98,7 +98,55 @@
                     "description": "The Cluster, in this namespace. It need not exist yet.",
                     "maxLength": 63,
                     "minLength": 1,
+                    "nullable": true,
                     "type": "string"
+                  },
+                  "clusterSelector": {
+                    "description": "The labels of the Clusters in this namespace that it applies to, in place of a name.",
+                    "nullable": true,
+                    "properties": {
+                      "matchExpressions": {
+                        "description": "matchExpressions is a list of label selector requirements. The requirements are ANDed.",
+                        "items": {
+                          "description": "A label selector requirement is a selector that contains values, a key, and an operator that relates the key and values.",
+                          "properties": {
+                            "key": {
+                              "description": "key is the label key that the selector applies to.",
+                              "type": "string"
+                            },
+                            "operator": {
+                              "description": "operator represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists and DoesNotExist.",
+                              "type": "string"
+                            },
+                            "values": {
+                              "description": "values is an array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. This array is replaced during a strategic merge patch.",
+                              "items": {
+                                "type": "string"
+                              },
+                              "type": "array"
+                            }
+                          },
+                          "required": [
+                            "key",
+                            "operator"
+                          ],
+                          "type": "object"
+                        },
+                        "type": "array"
+                      },
+                      "matchLabels": {
+                        "additionalProperties": {
+                          "type": "string"
+                        },
+                        "description": "matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels map is equivalent to an element of matchExpressions, whose key field is \"key\", the operator is \"In\", and the values array contains only \"value\". The requirements are ANDed.",
+                        "type": "object"
+                      }
+                    },
+                    "type": "object"
+                  },
+                  "dryRun": {
+                    "description": "Report what the policy would do, and change nothing.",
+                    "type": "boolean"
                   },
                   "exemptions": {
                     "description": "Machines whose bootstrap data stays as it is.",
@@ -306,11 +354,16 @@
                   }
                 },
                 "required": [
-                  "clusterName",
                   "identities",
                   "vault"
                 ],
-                "type": "object"
+                "type": "object",
+                "x-kubernetes-validations": [
+                  {
+                    "message": "give either clusterName or clusterSelector",
+                    "rule": "has(self.clusterName) != has(self.clusterSelector)"
+                  }
+                ]
               },
               "status": {
                 "description": "What the controller last saw. A MachinePool counts as one machine.",
@@ -365,6 +418,50 @@
                     },
                     "type": "array"
                   },
+                  "dryRun": {
+                    "description": "In a dry run: the counts that there would be, once every Machine had been replaced.",
+                    "nullable": true,
+                    "properties": {
+                      "exempt": {
+                        "description": "Machines that would be exempt.",
+                        "format": "uint32",
+                        "minimum": 0.0,
+                        "type": "integer"
+                      },
+                      "held": {
+                        "description": "Machines that would wait for something else to change.",
+                        "format": "uint32",
+                        "minimum": 0.0,
+                        "type": "integer"
+                      },
+                      "refused": {
+                        "description": "Machines that would break an enforced rule.",
+                        "format": "uint32",
+                        "minimum": 0.0,
+                        "type": "integer"
+                      },
+                      "sealed": {
+                        "description": "Machines that would get a stub.",
+                        "format": "uint32",
+                        "minimum": 0.0,
+                        "type": "integer"
+                      },
+                      "unprotected": {
+                        "description": "Machines that would get plain bootstrap data without an exemption.",
+                        "format": "uint32",
+                        "minimum": 0.0,
+                        "type": "integer"
+                      }
+                    },
+                    "required": [
+                      "exempt",
+                      "held",
+                      "refused",
+                      "sealed",
+                      "unprotected"
+                    ],
+                    "type": "object"
+                  },
                   "exempt": {
                     "description": "Machines with an exemption.",
                     "format": "uint32",
@@ -404,6 +501,12 @@
                     "minimum": 0.0,
                     "type": "integer"
                   },
+                  "notJoined": {
+                    "description": "Machines that have long had their bootstrap data, and still lack a node.",
+                    "format": "uint32",
+                    "minimum": 0.0,
+                    "type": "integer"
+                  },
                   "observedGeneration": {
                     "description": "The generation of the spec that this describes.",
                     "format": "int64",
@@ -427,6 +530,13 @@
                     "minimum": 0.0,
                     "type": "integer"
                   },
+                  "unselectedClusters": {
+                    "description": "The Clusters that clusterSelector does not select. The guard covers all others.",
+                    "items": {
+                      "type": "string"
+                    },
+                    "type": "array"
+                  },
                   "vault": {
                     "description": "The vault's URL.",
                     "type": "string"
@@ -447,6 +557,123 @@
         "subresources": {
           "status": {}
         }
+      }
+    ]
+  }
+}
+---
+{
+  "apiVersion": "apiextensions.k8s.io/v1",
+  "kind": "CustomResourceDefinition",
+  "metadata": {
+    "labels": {
+      "clusterctl.cluster.x-k8s.io": ""
+    },
+    "name": "sealbindings.capi.bootseal"
+  },
+  "spec": {
+    "group": "capi.bootseal",
+    "names": {
+      "kind": "SealBinding",
+      "plural": "sealbindings",
+      "singular": "sealbinding"
+    },
+    "scope": "Namespaced",
+    "versions": [
+      {
+        "additionalPrinterColumns": [
+          {
+            "jsonPath": ".spec.clusterName",
+            "name": "Cluster",
+            "type": "string"
+          },
+          {
+            "jsonPath": ".spec.policyName",
+            "name": "Policy",
+            "type": "string"
+          },
+          {
+            "jsonPath": ".metadata.creationTimestamp",
+            "name": "Age",
+            "type": "date"
+          }
+        ],
+        "name": "v1",
+        "schema": {
+          "openAPIV3Schema": {
+            "description": "Keeps a cluster's machines from plain bootstrap data after their policy has gone.",
+            "properties": {
+              "spec": {
+                "description": "The record that a policy has selected these machines. It outlasts the policy, so that they go\nback to plain bootstrap data only when someone deletes it.",
+                "properties": {
+                  "clusterName": {
+                    "description": "The Cluster.",
+                    "type": "string"
+                  },
+                  "policyName": {
+                    "description": "The SealPolicy that first selected them.",
+                    "type": "string"
+                  },
+                  "selector": {
+                    "description": "The labels of the Machines and MachinePools; by default, all.",
+                    "nullable": true,
+                    "properties": {
+                      "matchExpressions": {
+                        "description": "matchExpressions is a list of label selector requirements. The requirements are ANDed.",
+                        "items": {
+                          "description": "A label selector requirement is a selector that contains values, a key, and an operator that relates the key and values.",
+                          "properties": {
+                            "key": {
+                              "description": "key is the label key that the selector applies to.",
+                              "type": "string"
+                            },
+                            "operator": {
+                              "description": "operator represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists and DoesNotExist.",
+                              "type": "string"
+                            },
+                            "values": {
+                              "description": "values is an array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. This array is replaced during a strategic merge patch.",
+                              "items": {
+                                "type": "string"
+                              },
+                              "type": "array"
+                            }
+                          },
+                          "required": [
+                            "key",
+                            "operator"
+                          ],
+                          "type": "object"
+                        },
+                        "type": "array"
+                      },
+                      "matchLabels": {
+                        "additionalProperties": {
+                          "type": "string"
+                        },
+                        "description": "matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels map is equivalent to an element of matchExpressions, whose key field is \"key\", the operator is \"In\", and the values array contains only \"value\". The requirements are ANDed.",
+                        "type": "object"
+                      }
+                    },
+                    "type": "object"
+                  }
+                },
+                "required": [
+                  "clusterName",
+                  "policyName"
+                ],
+                "type": "object"
+              }
+            },
+            "required": [
+              "spec"
+            ],
+            "title": "SealBinding",
+            "type": "object"
+          }
+        },
+        "served": true,
+        "storage": true
       }
     ]
   }

@@ -33,7 +33,7 @@ securityContext: {{ toJson .Values.podSecurityContext }}
 
 {{- define "bootseal.container" -}}
 {{- with .Values.image -}}
-image: "{{ .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ .tag | default $.Chart.AppVersion }}{{ end }}"
+image: "{{ required "set image.repository to where you pushed the controller's image" .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ .tag | default $.Chart.AppVersion }}{{ end }}"
 imagePullPolicy: {{ .pullPolicy }}
 {{- end }}
 resources: {{ toJson .Values.resources }}
@@ -55,6 +55,11 @@ than the controller changes, and the dry run by which the controller tests them.
   resources: [seals]
   operations: [CREATE]
   scope: Namespaced
+{{- end }}
+
+{{/* AKS takes this field over, and Helm then fails to upgrade a chart that sets it, even to {}. */}}
+{{- define "bootseal.namespaces" -}}
+{{- with .Values.admission.namespaceSelector }}namespaceSelector: {{ toJson . }}{{ end }}
 {{- end }}
 
 {{- define "bootseal.conditions" -}}

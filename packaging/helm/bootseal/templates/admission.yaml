@@ -1,6 +1,9 @@
 {{- if ne (empty .Values.admission.existingSecret) (empty .Values.admission.caBundle) }}
 {{- fail "set both admission.existingSecret and admission.caBundle, or neither" }}
 {{- end }}
+{{- if and .Release.IsUpgrade (not (.Capabilities.APIVersions.Has "capi.bootseal/v1/SealBinding")) }}
+{{- fail "apply the chart's crds folder first: without SealBinding, the guard would refuse every cluster's Secrets" }}
+{{- end }}
 # The hold: moves each payload out of `value` before any provider can read it.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
@@ -13,12 +16,12 @@ metadata:
 webhooks:
   - name: hold.capi.bootseal
     admissionReviewVersions: [v1]
-    failurePolicy: Fail
-    # A refusal is recorded as an Event.
-    sideEffects: NoneOnDryRun
+    # The guards below fail closed, and only for the clusters that a policy can select.
+    failurePolicy: Ignore
+    sideEffects: None
     # Another webhook may write `value` after this one.
     reinvocationPolicy: IfNeeded
-    timeoutSeconds: 15
+    timeoutSeconds: 5
     clientConfig:
       service:
         name: {{ .Release.Name }}
@@ -27,45 +30,74 @@ webhooks:
       {{- with .Values.admission.caBundle }}
       caBundle: {{ b64enc . }}
       {{- end }}
-    namespaceSelector: {{ toJson .Values.admission.namespaceSelector }}
+    {{- include "bootseal.namespaces" . | nindent 4 }}
     rules: {{- include "bootseal.rules" . | nindent 6 }}
     matchConditions: {{- include "bootseal.conditions" . | nindent 6 }}
+{{- /*
+The guards run in the API server, once for each SealPolicy and SealBinding of the namespace.
+
+It fetches those before it evaluates a condition, so a guard that fails closed needs an object
+selector: without one, no Secret at all could be written if their definition were deleted. The
+few bootstrap Secrets that lack their cluster's label have guards of their own, which ignore errors.
+*/}}
+{{- range $suffix, $kind := dict "" "SealPolicy" "-binding" "SealBinding" }}
+{{- range $labelled := list true false }}
+{{- $name := print $.Release.Name $suffix (ternary "" "-unlabelled" $labelled) }}
 ---
-# The guard: runs in the API server, once for each SealPolicy of the namespace.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
-metadata: {{- include "bootseal.clusterMetadata" . | nindent 2 }}
+metadata:
+  name: {{ $name }}
+  labels: {{- include "bootseal.labels" $ | nindent 4 }}
 spec:
-  failurePolicy: Fail
+  failurePolicy: {{ ternary "Fail" "Ignore" $labelled }}
   paramKind:
     apiVersion: capi.bootseal/v1
-    kind: SealPolicy
+    kind: {{ $kind }}
   matchConstraints:
-    namespaceSelector: {{ toJson .Values.admission.namespaceSelector }}
-    # The API server fetches the policies before it evaluates a condition. Without this, no
-    # Secret at all could be written if their definition were deleted.
+    {{- include "bootseal.namespaces" $ | nindent 4 }}
     objectSelector:
       matchExpressions:
         - key: cluster.x-k8s.io/cluster-name
-          operator: Exists
-    resourceRules: {{- include "bootseal.rules" . | nindent 6 }}
+          operator: {{ ternary "Exists" "DoesNotExist" $labelled }}
+    resourceRules: {{- include "bootseal.rules" $ | nindent 6 }}
   matchConditions:
-    {{- include "bootseal.conditions" . | nindent 4 }}
+    {{- include "bootseal.conditions" $ | nindent 4 }}
+    {{- if eq $kind "SealPolicy" }}
+    - name: in-force
+      expression: "!has(params.spec.dryRun) || !params.spec.dryRun"
+    {{- else }}
+    - name: no-probe
+      expression: request.resource.resource != 'seals'
+    {{- end }}
+    {{- if $labelled }}
+    {{- $cluster := "object.metadata.?labels[?'cluster.x-k8s.io/cluster-name'].orValue('')" }}
+    # A Cluster's labels cannot be read here, so the status lists those that are not selected.
     - name: cluster-of-this-policy
-      expression: object.metadata.?labels[?'cluster.x-k8s.io/cluster-name'].orValue('') == params.spec.clusterName
+      expression: >-
+        has(params.spec.clusterName) ? {{ $cluster }} == params.spec.clusterName :
+        !(has(params.status) && has(params.status.unselectedClusters) &&
+        params.status.observedGeneration == params.metadata.generation &&
+        {{ $cluster }} in params.status.unselectedClusters)
+    {{- else }}
+    - name: unlabelled
+      expression: "!has(object.metadata.labels) || !('cluster.x-k8s.io/cluster-name' in object.metadata.labels)"
+    {{- end }}
   variables:
     - name: probe
       expression: request.resource.resource == 'seals'
+    # Secret data is base64 here. This is the first 54 bytes of every stub.
+    - name: stub
+      expression: "'{{ b64enc (trunc 54 "Content-Type: multipart/mixed; boundary=\"bootseal-stub\"") }}'"
   validations:
-    # Secret data is base64 here. The prefix is the first 54 bytes of every stub.
+    # A Secret that is plain already may stay so, or a new policy would stop a live pool.
     - expression: >-
-        variables.probe || !('value' in object.data) ||
-        object.data['value'].startsWith('{{ b64enc (trunc 54 "Content-Type: multipart/mixed; boundary=\"bootseal-stub\"") }}') ||
+        variables.probe || !('value' in object.data) || object.data['value'].startsWith(variables.stub) ||
         (oldObject != null && has(oldObject.data) && 'value' in oldObject.data &&
-        oldObject.data['value'] == object.data['value'])
+        size(oldObject.data['value']) > 0 && !oldObject.data['value'].startsWith(variables.stub))
       reason: Forbidden
       messageExpression: >-
-        'SealPolicy ' + params.metadata.name +
+        '{{ $kind }} ' + params.metadata.name +
         ' allows no plain bootstrap data in value, and the bootseal webhook did not hold it'
     - expression: "!variables.probe"
       messageExpression: >-
@@ -74,10 +106,14 @@ spec:
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
-metadata: {{- include "bootseal.clusterMetadata" . | nindent 2 }}
+metadata:
+  name: {{ $name }}
+  labels: {{- include "bootseal.labels" $ | nindent 4 }}
 spec:
-  policyName: {{ .Release.Name }}
+  policyName: {{ $name }}
   validationActions: [Deny]
   paramRef:
     selector: {}
     parameterNotFoundAction: Allow
+{{- end }}
+{{- end }}

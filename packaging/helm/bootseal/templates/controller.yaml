@@ -1,3 +1,4 @@
+{{- $federated := eq .Values.azure.credential "workload-identity" }}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "bootseal.metadata" . | nindent 2 }}
@@ -12,9 +13,6 @@ spec:
       annotations: {{ toJson .Values.podAnnotations }}
       labels:
         {{- include "bootseal.selector" . | nindent 8 }}
-        {{- if eq .Values.azure.credential "workload-identity" }}
-        azure.workload.identity/use: "true"
-        {{- end }}
         {{- with .Values.podLabels }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
@@ -68,6 +66,9 @@ spec:
             {{- with .Values.azure.tenantID }}
             - {name: AZURE_TENANT_ID, value: {{ quote . }}}
             {{- end }}
+            {{- if $federated }}
+            - {name: AZURE_FEDERATED_TOKEN_FILE, value: /azure/token}
+            {{- end }}
             {{- range .Values.extraEnv }}
             - {{ toJson . }}
             {{- end }}
@@ -87,6 +88,9 @@ spec:
             timeoutSeconds: 5
           volumeMounts:
             - {name: certificates, mountPath: /certificates, readOnly: true}
+            {{- if $federated }}
+            - {name: azure-token, mountPath: /azure, readOnly: true}
+            {{- end }}
             {{- range .Values.extraVolumeMounts }}
             - {{ toJson . }}
             {{- end }}
@@ -94,6 +98,13 @@ spec:
         - name: certificates
           secret:
             secretName: {{ .Values.admission.existingSecret | default (print .Release.Name "-webhook") }}
+        {{- if $federated }}
+        # As CAPZ does, so that no workload identity webhook is needed.
+        - name: azure-token
+          projected:
+            sources:
+              - serviceAccountToken: {audience: "api://AzureADTokenExchange", expirationSeconds: 3600, path: token}
+        {{- end }}
         {{- range .Values.extraVolumes }}
         - {{ toJson . }}
         {{- end }}

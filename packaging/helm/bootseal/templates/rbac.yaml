@@ -2,10 +2,6 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- include "bootseal.metadata" . | nindent 2 }}
-  {{- if and (eq .Values.azure.credential "workload-identity") .Values.azure.clientID }}
-  annotations:
-    azure.workload.identity/client-id: {{ .Values.azure.clientID | quote }}
-  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -31,10 +27,13 @@ rules:
   - apiGroups: [capi.bootseal]
     resources: [seals, sealvaults]
     verbs: [get, list, watch, create, patch, delete]
-  # The leader counts refusals by the Events that any replica wrote.
+  # It cannot delete one, and so cannot return a cluster to plain bootstrap data.
+  - apiGroups: [capi.bootseal]
+    resources: [sealbindings]
+    verbs: [list, watch, create]
   - apiGroups: [events.k8s.io]
     resources: [events]
-    verbs: [list, watch, create, patch]
+    verbs: [create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -18,7 +18,10 @@ metadata: {{- include "bootseal.hook" . | nindent 2 }}
 rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingadmissionpolicybindings]
-    resourceNames: [{{ .Release.Name }}]
+    resourceNames:
+      {{- range list "" "-unlabelled" "-binding" "-binding-unlabelled" }}
+      - {{ print $.Release.Name . }}
+      {{- end }}
     verbs: [delete]
   - apiGroups: [""]
     resources: [secrets]

@@ -29,6 +29,8 @@ BUILT_IN = {
     "MutatingWebhookConfiguration": "admissionregistration.k8s.io/v1",
     "ValidatingAdmissionPolicyBinding": "admissionregistration.k8s.io/v1",
     "SealPolicy": "capi.bootseal/v1",
+    "SealBinding": "capi.bootseal/v1",
+    "ClusterRole": "rbac.authorization.k8s.io/v1",
     "Seal": "capi.bootseal/v1",
     "SealVault": "capi.bootseal/v1",
 }

@@ -10,6 +10,7 @@ import subprocess
 import threading
 import time
 import urllib.request
+from pathlib import Path
 
 from rig.api import STAND_INS, Api, Refused, plural
 from support.emulator import PROGRAMS, REPOSITORY
@@ -82,6 +83,14 @@ class Replica:
     def metric(self, name):
         lines = [line.rsplit(" ", 1) for line in self.get("/metrics").splitlines()]
         return float(dict(lines)[f"bootseal_{name}"])
+
+    def peak_mib(self):
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0]) / 1024
+
+    def inspectors(self):
+        threads = Path(f"/proc/{self.process.pid}/task").glob("*/children")
+        return [int(child) for thread in threads for child in thread.read_text().split()]
 
     def is_running(self):
         return self.process.poll() is None
@@ -191,6 +200,7 @@ class Plane(contextlib.ExitStack):
         labels = {"pod-security.kubernetes.io/warn": "restricted"}
         self.api.create("Namespace", None, {"name": SYSTEM, "labels": labels})
         values = {
+            "image": {"repository": "example.com/bootseal-controller"},
             "allow": {
                 "vaults": ["emulator"],
                 "subscriptions": [self.azure.variables["AZURE_SUBSCRIPTION_ID"]],
@@ -249,8 +259,8 @@ class Plane(contextlib.ExitStack):
     def account(self, name):
         return self.kubeconfig(name, self.token(name))
 
-    def replica(self):
-        self.replicas.append(Replica(self))
+    def replica(self, *arguments):
+        self.replicas.append(Replica(self, *arguments))
         return self.replicas[-1]
 
     def serve(self, replica):

@@ -1,6 +1,7 @@
 """The calls that Cluster API's controllers and clusterctl make, replayed."""
 
 import base64
+import copy as copies
 import json
 import secrets
 import subprocess
@@ -53,7 +54,7 @@ class Tenant:
     def __init__(self, plane, namespace, cluster=True):
         self.plane, self.azure, self.api, self.namespace = plane, plane.azure, plane.api, namespace
         self.provider = plane.user("provider")
-        self.configs = {}
+        self.name, self.configs = CLUSTER, {}
         # The Secrets that a test expects to see plaintext in.
         self.plain = set()
         self.api.create("Namespace", None, namespace)
@@ -85,6 +86,13 @@ class Tenant:
         if until:
             self.await_condition(until, policy=name)
 
+    def add_other_cluster(self, name, **labels):
+        """Another Cluster in this namespace, with a view of it like this one."""
+        other = copies.copy(self)
+        other.name, metadata = name, {"name": name, "labels": labels}
+        other.cluster = self.api.create("Cluster", self.namespace, metadata, spec={})
+        return other
+
     def status(self, policy="main"):
         return self.get("SealPolicy", policy).get("status", {})
 
@@ -110,7 +118,7 @@ class Tenant:
 
     def machine(self, name, pool=False, attached="reader", os="Linux", bootstrap=None, **metadata):
         kind = "MachinePool" if pool else "Machine"
-        labels = {CLUSTER_NAME: CLUSTER, **metadata.pop("labels", {})}
+        labels = {CLUSTER_NAME: self.name, **metadata.pop("labels", {})}
 
         def reference(kind, group):
             if self.plane.contract == "v1beta1":
@@ -118,11 +126,11 @@ class Tenant:
             return {"apiGroup": group, "kind": kind, "name": name}
 
         spec = {
-            "clusterName": CLUSTER,
+            "clusterName": self.name,
             "bootstrap": bootstrap or {"configRef": reference("KubeadmConfig", BOOTSTRAP)},
             "infrastructureRef": reference(f"Azure{kind}", INFRASTRUCTURE),
         }
-        spec = {"clusterName": CLUSTER, "template": {"spec": spec}} if pool else spec
+        spec = {"clusterName": self.name, "template": {"spec": spec}} if pool else spec
         metadata |= {"name": name, "labels": labels, "ownerReferences": owner(self.cluster)}
         machine = self.provider.create(kind, self.namespace, metadata, spec=spec)
 
@@ -140,7 +148,7 @@ class Tenant:
     def write(self, name, data, user=None, query="", labels=None, **fields):
         """Create, and on AlreadyExists an Update of the whole object. Returns the warnings."""
         api = self.plane.user(user) if user else self.provider
-        labels = {CLUSTER_NAME: CLUSTER} if labels is None else labels
+        labels = {CLUSTER_NAME: self.name} if labels is None else labels
         metadata = {"name": name, "labels": labels, "ownerReferences": owner(self.configs[name])}
         secret = {"data": {"value": base64.b64encode(data).decode()}, **fields}
         try:
@@ -203,7 +211,7 @@ class Tenant:
 
 # Owners first. `move` checks that the chart's kinds have the labels by which clusterctl finds them.
 MOVED = ["Cluster", "SealPolicy", "SealVault", "Machine", "MachinePool", "AzureMachine"]
-MOVED += ["AzureMachinePool", "KubeadmConfig", "Seal", "Secret"]
+MOVED += ["SealBinding", "AzureMachinePool", "KubeadmConfig", "Seal", "Secret"]
 
 
 def copy(source, target, kinds=MOVED):

@@ -1,33 +1,9 @@
-//! What the controller stores in Kubernetes. Every later release must read all of it.
-//!
-//! So a field is never removed or given another meaning, a new one is optional, and words are
-//! kept as strings: an older controller then refuses one policy, and not the whole list.
+//! The one kind that users write.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector};
-use kube::{CustomResource, CustomResourceExt};
+use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-/// The key of a bootstrap Secret that the infrastructure provider reads.
-pub const VALUE: &str = "value";
-/// The key that the payload is moved to.
-pub const PAYLOAD: &str = "bootseal-payload";
-/// On a Secret: the user who wrote its payload.
-pub const WRITER: &str = "capi.bootseal/writer";
-/// On a Machine or MachinePool: `true` asks for an exemption.
-pub const OPT_OUT: &str = "capi.bootseal/opt-out";
-/// On an AzureMachine or AzureMachinePool: changed to end its controller's back-off.
-pub const WAKE: &str = "capi.bootseal/released-at";
-/// On the records below, until Azure no longer holds what they name.
-pub const FINALIZER: &str = "capi.bootseal/cleanup";
-/// The name of the `Seal` whose dry run tests admission. The chart has it too.
-pub const PROBE: &str = "admission-probe";
-/// What the webhook adds to that `Seal`.
-pub const PROBE_MARK: &str = "capi.bootseal/hold";
-/// The reason of the Event about a Secret that admission refused.
-pub const REFUSED: &str = "BootstrapRefused";
-/// Cluster API's label for all that belongs to a cluster.
-pub const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
 
 /// Which machines of a cluster have their bootstrap data sealed, and how.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -53,10 +29,19 @@ pub const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
 #[serde(rename_all = "camelCase")]
-pub struct PolicySpec {
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "has(self.clusterName) != has(self.clusterSelector)",
+    "message": "give either clusterName or clusterSelector",
+}]))]
+pub struct SealPolicySpec {
     /// The Cluster, in this namespace. It need not exist yet.
     #[schemars(length(min = 1, max = 63))]
-    pub cluster_name: String,
+    pub cluster_name: Option<String>,
+    /// The labels of the Clusters in this namespace that it applies to, in place of a name.
+    pub cluster_selector: Option<LabelSelector>,
+    /// Report what the policy would do, and change nothing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub dry_run: bool,
     /// The labels of the Machines and MachinePools that it applies to; by default, all.
     pub selector: Option<LabelSelector>,
     /// Where the ciphertext goes.
@@ -173,10 +158,31 @@ pub struct PolicyStatus {
     pub exempt: u32,
     /// Machines that were given plain bootstrap data without an exemption.
     pub unprotected: u32,
+    /// Machines that have long had their bootstrap data, and still lack a node.
+    pub not_joined: u32,
     /// Seals that are still in the vault, and are to be deleted now or once a node has joined.
     pub awaiting_cleanup: u32,
     /// Up to 20 machines that there is something to say about, the most urgent first.
     pub findings: Vec<Finding>,
+    /// The Clusters that clusterSelector does not select. The guard covers all others.
+    pub unselected_clusters: Vec<String>,
+    /// In a dry run: the counts that there would be, once every Machine had been replaced.
+    pub dry_run: Option<Forecast>,
+}
+
+/// The counts of a dry run.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Forecast {
+    /// Machines that would wait for something else to change.
+    pub held: u32,
+    /// Machines that would get a stub.
+    pub sealed: u32,
+    /// Machines that would break an enforced rule.
+    pub refused: u32,
+    /// Machines that would be exempt.
+    pub exempt: u32,
+    /// Machines that would get plain bootstrap data without an exemption.
+    pub unprotected: u32,
 }
 
 /// A default in the schema would show a count of 0 that nobody has counted.
@@ -196,98 +202,4 @@ pub struct Finding {
     pub reason: String,
     /// The cause, in full.
     pub message: String,
-}
-
-/// The record of one upload, written before it starts. It holds no key.
-#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[kube(
-    group = "capi.bootseal",
-    version = "v1",
-    kind = "Seal",
-    doc = "The controller's record of one upload to a vault. It holds no key.",
-    namespaced,
-    derive = "PartialEq",
-    printcolumn = r#"{"name":"Cluster","type":"string","jsonPath":".spec.clusterName"}"#,
-    printcolumn = r#"{"name":"Machine","type":"string","jsonPath":".spec.machineName"}"#,
-    printcolumn = r#"{"name":"Pool","type":"boolean","jsonPath":".spec.pool"}"#,
-    printcolumn = r#"{"name":"Vault","type":"string","jsonPath":".spec.vault"}"#,
-    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
-)]
-#[serde(rename_all = "camelCase")]
-pub struct SealSpec {
-    /// The Cluster.
-    pub cluster_name: String,
-    /// The SealPolicy that asked for it.
-    pub policy_name: String,
-    /// The Machine or MachinePool.
-    pub machine_name: String,
-    /// Whether it is a MachinePool.
-    pub pool: bool,
-    /// Whether the pool's scale set existed already, with other custom data.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub built_before: bool,
-    /// The bootstrap Secret.
-    pub secret_name: String,
-    /// The vault's URL.
-    pub vault: String,
-    /// The seal's name in the vault.
-    pub name: String,
-    /// How long a failing clean-up may delay this record's deletion.
-    pub cleanup_deadline_seconds: i64,
-}
-
-/// The record of a vault that the controller makes, written before it starts.
-#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[kube(
-    group = "capi.bootseal",
-    version = "v1",
-    kind = "SealVault",
-    doc = "The controller's record of a vault that it made, and deletes with the cluster.",
-    namespaced,
-    derive = "PartialEq",
-    printcolumn = r#"{"name":"Cluster","type":"string","jsonPath":".spec.clusterName"}"#,
-    printcolumn = r#"{"name":"Policy","type":"string","jsonPath":".spec.policyName"}"#,
-    printcolumn = r#"{"name":"Group","type":"string","jsonPath":".spec.place.resourceGroup"}"#,
-    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
-)]
-#[serde(rename_all = "camelCase")]
-pub struct SealVaultSpec {
-    /// The Cluster.
-    pub cluster_name: String,
-    /// The SealPolicy that asked for it.
-    pub policy_name: String,
-    /// Where it is. Its name is this record's.
-    pub place: Place,
-    /// The identities that have been given the right to get secrets.
-    #[serde(default)]
-    pub granted: Vec<String>,
-    /// How long a failing clean-up may delay this record's deletion.
-    pub cleanup_deadline_seconds: i64,
-}
-
-/// The CustomResourceDefinitions, as the chart's `crds/bootseal.yaml` has them.
-pub fn definitions() -> String {
-    let mut text = String::from("# Written by `bootseal-controller crds`. Do not edit.\n");
-    for mut definition in [SealPolicy::crd(), Seal::crd(), SealVault::crd()] {
-        // clusterctl moves only kinds with the first label. A record follows its owner. A policy
-        // has none, so that it outlives its Cluster and still protects the next of that name.
-        let labels = definition.metadata.labels.get_or_insert_default();
-        labels.insert("clusterctl.cluster.x-k8s.io".into(), String::new());
-        if definition.spec.names.kind == "SealPolicy" {
-            labels.insert("clusterctl.cluster.x-k8s.io/move".into(), String::new());
-        }
-        let mut json = serde_json::json!(definition);
-        json.sort_all_objects();
-        text += &format!("---\n{json:#}\n");
-    }
-    text
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn the_chart_has_the_definitions_of_these_types() {
-        let chart = include_str!("../../packaging/helm/bootseal/crds/bootseal.yaml");
-        assert!(chart == super::definitions(), "write it again with `bootseal-controller crds`");
-    }
 }

@@ -2,29 +2,24 @@
 //!
 //! A view holds no payload and no key, and compares equal until something that matters changes.
 
-use std::collections::BTreeMap;
-use std::sync::Mutex;
+mod secret;
 
-use base64::prelude::*;
+use std::collections::BTreeMap;
+
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::ResourceExt;
 use kube::api::{DynamicObject, ObjectMeta};
 use serde_json::Value;
-use sha2::{Digest, Sha256};
-use zeroize::Zeroizing;
 
-use super::api::{CLUSTER_NAME, OPT_OUT, PAYLOAD, VALUE, WRITER};
-use super::lock;
-use crate::Stub;
-use crate::payload::{Format, inspect};
+pub use self::secret::{Bootstrap, Given, MAX_SECRET, SecretMeta, data};
+use super::api::OPT_OUT;
 use crate::ticket::Identity;
 
-const BOOTSTRAP_GROUP: &str = "bootstrap.cluster.x-k8s.io/";
 const PAUSED: &str = "cluster.x-k8s.io/paused";
 const DELETE_FOR_MOVE: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
 
 /// An object in the same namespace.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Link {
     pub kind: String,
     pub name: String,
@@ -77,6 +72,7 @@ fn reference(object: &DynamicObject) -> ObjectReference {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Cluster {
     pub reference: ObjectReference,
+    pub labels: BTreeMap<String, String>,
     /// Paused, or being moved.
     pub paused: bool,
     pub deleting: bool,
@@ -87,6 +83,7 @@ impl Cluster {
         let meta = &object.metadata;
         Some(Self {
             reference: reference(object),
+            labels: object.labels().clone(),
             paused: object.data["spec"]["paused"] == true || has(meta, PAUSED) || is_moving(meta),
             deleting: meta.deletion_timestamp.is_some(),
         })
@@ -109,20 +106,29 @@ pub struct Machine {
     pub paused: bool,
     pub deleting: bool,
     pub has_provider_id: bool,
-    /// Never true of a pool, which can build another VM at any time.
-    pub has_node: bool,
+    /// How many nodes it has, and how many it should have.
+    pub nodes: usize,
+    pub replicas: usize,
 }
 
 impl Machine {
     pub fn read(object: &DynamicObject) -> Option<Self> {
         let (meta, outer) = (&object.metadata, &object.data["spec"]);
         let pool = object.types.as_ref()?.kind == "MachinePool";
+        // Such a Machine only stands for an instance of a pool, and has no bootstrap data.
+        if object.owner_references().iter().any(|owner| owner.kind == "MachinePool") {
+            return None;
+        }
         let template = &outer["template"];
         let spec = if pool { &template["spec"] } else { outer };
         let mut labels: BTreeMap<_, _> =
             serde_json::from_value(template["metadata"]["labels"].clone()).unwrap_or_default();
         labels.extend(object.labels().clone());
-        let has_node = !pool && text(&object.data["status"]["nodeRef"]["name"]).is_some();
+        let status = &object.data["status"];
+        let nodes = match pool {
+            true => status["nodeRefs"].as_array().map_or(0, Vec::len),
+            false => text(&status["nodeRef"]["name"]).is_some().into(),
+        };
         Some(Self {
             reference: reference(object),
             link: Link::machine(pool, &object.name_any()),
@@ -137,17 +143,13 @@ impl Machine {
             paused: has(meta, PAUSED) || is_moving(meta),
             deleting: meta.deletion_timestamp.is_some(),
             has_provider_id: text(&outer["providerID"]).is_some(),
-            has_node,
+            nodes,
+            replicas: outer["replicas"].as_u64().unwrap_or(1) as usize,
         })
     }
 
     pub fn is_on_azure(&self) -> bool {
         self.infrastructure.kind == if self.pool { "AzureMachinePool" } else { "AzureMachine" }
-    }
-
-    /// Whether nothing will boot from its bootstrap data any more.
-    pub fn is_done(&self) -> bool {
-        self.has_node || self.deleting
     }
 }
 
@@ -156,6 +158,7 @@ impl Machine {
 pub struct Vm {
     pub operating_system: Option<String>,
     pub identities: Vec<Identity>,
+    pub has_ephemeral_disk: bool,
     /// CAPZ never builds a VM for an AzureMachine that has one.
     pub has_provider_id: bool,
 }
@@ -168,108 +171,10 @@ impl Vm {
         let attached = listed.filter(|_| spec["identity"] == "UserAssigned");
         Some(Self {
             has_provider_id: text(&spec["providerID"]).is_some(),
+            has_ephemeral_disk: spec["osDisk"]["diffDiskSettings"].is_object(),
             operating_system: text(&spec["osDisk"]["osType"])
                 .or(text(&spec["template"]["osDisk"]["osType"])),
             identities: attached.filter_map(|id| id["providerID"].as_str()?.parse().ok()).collect(),
         })
-    }
-}
-
-/// What a Secret gives the infrastructure provider.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Given {
-    #[default]
-    Nothing,
-    Stub,
-    Plain,
-}
-
-/// What the rules ask about a payload.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Contents {
-    pub format: Format,
-    pub problem: Option<String>,
-    pub ca_keys: usize,
-}
-
-impl Contents {
-    /// A payload comes by in admission and in each later version of its Secret, and inspecting
-    /// it costs more than sealing it. So recent answers are kept, in memory only.
-    fn of(payload: &[u8]) -> Self {
-        const KEPT: usize = 4096;
-        static RECENT: Mutex<BTreeMap<[u8; 32], Contents>> = Mutex::new(BTreeMap::new());
-        let mut recent = lock(&RECENT);
-        if recent.len() >= KEPT {
-            recent.clear();
-        }
-        let contents = recent.entry(Sha256::digest(payload).into()).or_insert_with(|| {
-            let found = inspect(payload);
-            let problem = found.problem.as_ref().map(ToString::to_string);
-            Self { format: found.format, problem, ca_keys: found.ca_keys() }
-        });
-        contents.clone()
-    }
-}
-
-/// A bootstrap provider's Secret.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Bootstrap {
-    pub name: String,
-    pub version: String,
-    pub cluster: Option<String>,
-    pub config: Link,
-    pub writer: Option<String>,
-    pub given: Given,
-    /// Whether there is a payload under our own key.
-    pub holds: bool,
-    /// `None` for a stub that came without its payload.
-    pub contents: Option<Contents>,
-    pub moving: bool,
-}
-
-/// One key of a Secret.
-pub fn data(secret: &DynamicObject, key: &str) -> Option<Zeroizing<Vec<u8>>> {
-    BASE64_STANDARD.decode(secret.data["data"][key].as_str()?).ok().map(Zeroizing::new)
-}
-
-impl Bootstrap {
-    /// The owner decides: a kubeconfig Secret has a `value` too, and not every provider sets a
-    /// `type` or a `format`.
-    pub fn read(secret: &DynamicObject) -> Option<Self> {
-        let mut owners = secret.owner_references().iter();
-        let owner = owners.find(|owner| owner.api_version.starts_with(BOOTSTRAP_GROUP))?;
-        let (value, held) = (data(secret, VALUE), data(secret, PAYLOAD));
-        let given = match &value {
-            None if held.is_none() => return None,
-            None => Given::Nothing,
-            Some(value) if Stub::recognise(value) => Given::Stub,
-            Some(_) => Given::Plain,
-        };
-        let payload = if given == Given::Plain { &value } else { &held };
-        Some(Self {
-            name: secret.name_any(),
-            version: secret.resource_version().unwrap_or_default(),
-            cluster: secret.labels().get(CLUSTER_NAME).cloned(),
-            config: Link::new(&owner.kind, &owner.name),
-            writer: secret.annotations().get(WRITER).cloned(),
-            given,
-            holds: held.is_some(),
-            contents: payload.as_ref().map(|payload| Contents::of(payload)),
-            moving: is_moving(&secret.metadata),
-        })
-    }
-}
-
-/// An Event that admission refused a machine's Secret. It is all that a refusal leaves behind.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Refusal {
-    pub machine_uid: Option<String>,
-    pub message: String,
-}
-
-impl Refusal {
-    pub fn read(event: &DynamicObject) -> Option<Self> {
-        let machine_uid = text(&event.data["regarding"]["uid"]);
-        Some(Self { machine_uid, message: text(&event.data["note"])? })
     }
 }

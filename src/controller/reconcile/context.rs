@@ -1,0 +1,144 @@
+//! What the reconcilers share: clients, the queue, and each other's outcomes.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Deref;
+use std::sync::{Arc, Mutex};
+
+use kube::ResourceExt;
+use kube::api::ListParams;
+use tokio::sync::mpsc;
+
+use crate::controller::job::{Job, Key};
+use crate::controller::kind::Kind;
+use crate::controller::namespace::Namespace;
+use crate::controller::note::Note;
+use crate::controller::status::{Check, Tally};
+use crate::controller::{Replica, lock};
+use crate::publish::Publisher;
+use crate::ticket::VaultUrl;
+
+/// Its locks may be taken under the cache's, and never the other way round.
+pub(super) struct Context {
+    replica: Arc<Replica>,
+    queue: mpsc::UnboundedSender<Key>,
+    publishers: Mutex<HashMap<VaultUrl, Publisher>>,
+    pub tallies: Mutex<BTreeMap<String, Tally>>,
+    /// The last outcome of each job but a Secret's, whose failures are in its tally.
+    outcomes: Mutex<BTreeMap<Key, Result<(), Note>>>,
+}
+
+impl Deref for Context {
+    type Target = Replica;
+
+    fn deref(&self) -> &Replica {
+        &self.replica
+    }
+}
+
+/// Whose secrets a cluster's are, in a vault. It has no UID, so that it is the same after a move.
+pub fn owner(namespace: &str, cluster: &str) -> String {
+    format!("capi/{namespace}/{cluster}")
+}
+
+impl Context {
+    pub fn new(replica: Arc<Replica>, queue: mpsc::UnboundedSender<Key>) -> Self {
+        let (publishers, tallies, outcomes) = Default::default();
+        Self { replica, queue, publishers, tallies, outcomes }
+    }
+
+    pub fn announce(&self, namespace: &str, mut job: Job) {
+        if let Job::Count(machine) = job {
+            lock(&self.tallies).entry(namespace.into()).or_default().changed.insert(machine);
+            job = Job::Status;
+        }
+        // The queue is closed during a shutdown.
+        drop(self.queue.send((namespace.into(), job)));
+    }
+
+    pub fn outcome(&self, namespace: &str, job: Job) -> Check {
+        lock(&self.outcomes).get(&(namespace.into(), job)).cloned()
+    }
+
+    /// Logs a new failure, and has the status show each change.
+    pub fn record(&self, key: &Key, outcome: Result<(), Note>) {
+        let (namespace, job) = key;
+        let affected = self.cache.read(namespace, |known| {
+            let Job::Secret(name) = job else {
+                let is_gone = match job {
+                    Job::Policy(policy) | Job::Provision { policy, .. } => {
+                        !known.policies.contains_key(policy)
+                    }
+                    _ => !namespace.is_empty() || matches!(job, Job::Sweep(_)),
+                };
+                let mut all = lock(&self.outcomes);
+                let old = match is_gone && outcome.is_ok() {
+                    true => all.remove(key).or(Some(Ok(()))),
+                    false => all.insert(key.clone(), outcome.clone()),
+                };
+                return (old.as_ref() != Some(&outcome)).then(|| vec![Job::Status]);
+            };
+            let mut tallies = lock(&self.tallies);
+            let old = match &outcome {
+                Ok(()) => tallies.get_mut(namespace).and_then(|tally| tally.failures.remove(name)),
+                Err(note) => {
+                    let failures = &mut tallies.entry(namespace.clone()).or_default().failures;
+                    failures.insert(name.clone(), note.clone())
+                }
+            };
+            let users = known.secrets.get(name).into_iter().flat_map(|s| known.users_of(s));
+            (old != outcome.clone().err())
+                .then(|| users.map(|user| Job::Count(user.link.clone())).collect())
+        });
+        let Some(jobs) = affected else { return };
+        if let Err(note) = outcome {
+            tracing::warn!(
+                "{namespace}{}{job}: {note}",
+                if namespace.is_empty() { "" } else { ": " }
+            );
+        }
+        match job {
+            Job::Probe(_) => self.cache.each(|namespace, _| self.announce(namespace, Job::Status)),
+            _ => jobs.into_iter().for_each(|job| self.announce(namespace, job)),
+        }
+    }
+
+    /// All clusters share a vault's client, and so its rate limiter.
+    pub fn publisher(&self, vault: &VaultUrl) -> Result<Publisher, Note> {
+        let mut all = lock(&self.publishers);
+        if !all.contains_key(vault) {
+            let credential = Arc::clone(&self.options.credential);
+            let mut new = Publisher::new(&self.cache.allow.network, vault, credential)?;
+            if let Some(deadline) = self.options.deadline {
+                new = new.with_deadline(deadline);
+            }
+            all.insert(vault.clone(), new);
+        }
+        Ok(all[vault].clone())
+    }
+
+    /// A vault that a record or a stub names, if the operator allows it.
+    pub fn admit(&self, namespace: &str, vault: &str) -> Result<VaultUrl, Note> {
+        self.cache.read(namespace, |known| known.allow.admit(vault, known.vaults.values()))
+    }
+
+    /// The named objects, and all of the `listed` kinds, as the API server has them now. What
+    /// cannot be undone, a release of plaintext or a deletion, is planned again on this: one watch
+    /// can lag behind another.
+    pub async fn fresh(
+        &self,
+        namespace: &str,
+        objects: &[(Kind, &str)],
+        listed: &[Kind],
+    ) -> Result<Namespace, Note> {
+        let mut known = Namespace::new(&self.cache.allow);
+        for &(kind, name) in objects {
+            known.set((kind, name), self.client.get(kind, namespace, name).await?.as_ref());
+        }
+        for &kind in listed {
+            for object in self.client.list(kind, Some(namespace), ListParams::default()).await? {
+                known.set((kind, &object.name_any()), Some(&object));
+            }
+        }
+        Ok(known)
+    }
+}

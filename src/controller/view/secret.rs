@@ -1,0 +1,92 @@
+//! A bootstrap provider's Secret. Only its metadata is watched; its data is read when needed.
+
+use base64::prelude::*;
+use kube::ResourceExt;
+use kube::api::DynamicObject;
+use zeroize::Zeroizing;
+
+use super::{Link, is_moving};
+use crate::Stub;
+use crate::controller::api::{CLUSTER_NAME, PAYLOAD, VALUE, WRITER};
+use crate::controller::inspector::Contents;
+
+const BOOTSTRAP_GROUP: &str = "bootstrap.cluster.x-k8s.io/";
+/// The most data that the API server stores in a Secret.
+pub const MAX_SECRET: usize = 1 << 20;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct SecretMeta {
+    pub name: String,
+    pub version: String,
+    pub cluster: Option<String>,
+    pub config: Link,
+    /// Every Secret that the webhook has held has one.
+    pub writer: Option<String>,
+    pub moving: bool,
+}
+
+impl SecretMeta {
+    /// The owner decides: a kubeconfig Secret has a `value` too, and not every provider sets a
+    /// `type` or a `format`.
+    pub fn read(secret: &DynamicObject) -> Option<Self> {
+        let mut owners = secret.owner_references().iter();
+        let owner = owners.find(|owner| owner.api_version.starts_with(BOOTSTRAP_GROUP))?;
+        Some(Self {
+            name: secret.name_any(),
+            version: secret.resource_version().unwrap_or_default(),
+            cluster: secret.labels().get(CLUSTER_NAME).cloned(),
+            config: Link::new(&owner.kind, &owner.name),
+            writer: secret.annotations().get(WRITER).cloned(),
+            moving: is_moving(&secret.metadata),
+        })
+    }
+}
+
+/// What a Secret gives the infrastructure provider.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Given {
+    #[default]
+    Nothing,
+    Stub,
+    Plain,
+}
+
+impl Given {
+    pub fn by(secret: &DynamicObject) -> Self {
+        match data(secret, VALUE) {
+            None => Self::Nothing,
+            Some(value) if Stub::recognise(&value) => Self::Stub,
+            Some(_) => Self::Plain,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Bootstrap {
+    pub meta: SecretMeta,
+    pub given: Given,
+    /// Whether there is a payload under our own key.
+    pub holds: bool,
+    /// The bytes of all its data but a stub.
+    pub size: usize,
+    /// `None` without a payload, and until the inspector has answered.
+    pub contents: Option<Contents>,
+}
+
+impl Bootstrap {
+    /// Also gives the payload, for the inspector.
+    pub fn read(secret: &DynamicObject) -> Option<(Self, Option<Zeroizing<Vec<u8>>>)> {
+        let (meta, given) = (SecretMeta::read(secret)?, Given::by(secret));
+        let (own, other) = if given == Given::Plain { (VALUE, PAYLOAD) } else { (PAYLOAD, VALUE) };
+        let all = secret.data["data"].as_object().into_iter().flatten();
+        let size = all.filter(|(key, _)| *key != other).filter_map(|(_, text)| text.as_str());
+        let size = size.map(|text| text.trim_end_matches('=').len() * 3 / 4).sum();
+        let holds = secret.data["data"][PAYLOAD].is_string();
+        Some((Self { meta, given, holds, size, contents: None }, data(secret, own)))
+    }
+}
+
+/// One key of a Secret.
+pub fn data(secret: &DynamicObject, key: &str) -> Option<Zeroizing<Vec<u8>>> {
+    BASE64_STANDARD.decode(secret.data["data"][key].as_str()?).ok().map(Zeroizing::new)
+}
