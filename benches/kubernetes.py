@@ -2,6 +2,7 @@
 
 import argparse
 import base64
+import collections
 import math
 import os
 import statistics
@@ -126,6 +127,24 @@ def fleet(plane: Plane, sizes: list[int], more: int = 100) -> None:
     print(f"a restart beside 200 Secrets of 1 MB: {plane.controller.peak_mib():.0f} MiB at most")
 
 
+def admission(plane: Plane, count: int) -> None:
+    """What the API server waits for the webhook, by its own histogram, during a burst."""
+
+    def buckets() -> dict[float, float]:
+        name = "apiserver_admission_webhook_admission_duration_seconds_bucket"
+        found: dict[float, float] = collections.Counter()
+        for line in plane.api.send("GET", "/metrics")["message"].splitlines():
+            if line.startswith(name) and "hold.capi.bootseal" in line:
+                found[float(line.split('le="')[1].split('"')[0])] += float(line.split()[-1])
+        return found
+
+    before = buckets()
+    burst(plane, "admission", count, ONE_SECRET, sealed=True)
+    calls = {limit: number - before[limit] for limit, number in sorted(buckets().items())}
+    shares = (f"{n / calls[math.inf]:.1%} in {limit * 1000:.0f} ms" for limit, n in calls.items())
+    print(f"admission in a burst of {count}: {', '.join(list(shares)[:3])}")
+
+
 def floor(writes: int, latency: float) -> float:
     """The least time that the vault's limit, or its latency, leaves for these writes."""
     windows, rest = divmod(writes - 1, WRITES)
@@ -154,6 +173,7 @@ def main() -> None:
             f"one machine: median {median * 1000:.0f} ms, worst {times[-1] * 1000:.0f} ms; "
             f"250 ms is {'met' if median < 0.25 else 'MISSED'}"
         )
+        admission(plane, count)
         plain, _ = burst(plane, "plain", count, ONE_SECRET, sealed=False)
         print(f"{count} machines without a policy: {plain:.2f} s")
         for name, filler, latency in [

@@ -13,7 +13,7 @@ use nix::sys::resource::{Resource, setrlimit};
 use nix::unistd::alarm;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use zeroize::Zeroizing;
 
 use super::lock;
@@ -73,10 +73,15 @@ impl Inspector {
         payload: Zeroizing<Vec<u8>>,
     ) -> Result<Contents, Note> {
         let digest: [u8; 32] = Sha256::digest(&payload[..]).into();
-        let remembered = lock(&self.recent).get(&digest).cloned();
-        match remembered {
+        let remembered = || lock(&self.recent).get(&digest).cloned();
+        if let Some(contents) = remembered() {
+            return Ok(contents);
+        }
+        // The turn before this one may be the same payload's.
+        let turn = self.namespaces.take(namespace.into(), 1).await;
+        match remembered() {
             Some(contents) => Ok(contents),
-            None => Ok(self.ask(namespace, payload).await?.0),
+            None => Ok(self.ask(turn, payload).await?.0),
         }
     }
 
@@ -86,7 +91,8 @@ impl Inspector {
         namespace: &str,
         payload: Zeroizing<Vec<u8>>,
     ) -> Result<Payload, Note> {
-        match self.ask(namespace, payload).await? {
+        let turn = self.namespaces.take(namespace.into(), 1).await;
+        match self.ask(turn, payload).await? {
             (Contents { problem: Some(why), .. }, _) => Err(Note::new(Reason::BadPayload, why)),
             (_, judged) => Payload::raw(&judged[..]).map_err(|e| Note::new(Reason::BadPayload, e)),
         }
@@ -95,10 +101,9 @@ impl Inspector {
     /// Once a child has the payload, the work ends and is remembered even if the caller has gone.
     async fn ask(
         self: &Arc<Self>,
-        namespace: &str,
+        turn: OwnedSemaphorePermit,
         payload: Zeroizing<Vec<u8>>,
     ) -> Result<Answer, Note> {
-        let turn = self.namespaces.take(namespace.into(), 1).await;
         let free = Arc::clone(&self.free).acquire_owned().await;
         let this = Arc::clone(self);
         let asked = tokio::task::spawn_blocking(move || {

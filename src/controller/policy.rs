@@ -25,6 +25,9 @@ const CLEANUP_DEADLINE: Duration = Duration::from_secs(3600);
 /// What a pin and a longer name can add to a stub.
 const STUB_SLACK: usize = 512;
 
+/// A policy's UID and generation, which change with its spec and when it is made again.
+pub type Version = (Option<String>, Option<i64>);
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct ActivePolicy {
     pub object: SealPolicy,
@@ -64,8 +67,7 @@ impl ActivePolicy {
         self.object.name_any()
     }
 
-    /// Changes with its spec, and when it is made again.
-    pub fn version(&self) -> (Option<String>, Option<i64>) {
+    pub fn version(&self) -> Version {
         (self.object.uid(), self.object.metadata.generation)
     }
 

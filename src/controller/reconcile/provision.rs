@@ -19,7 +19,7 @@ use crate::controller::kind::Kind;
 use crate::controller::lock;
 use crate::controller::note::{Note, Reason};
 use crate::controller::plan::{CleanupAction, is_provisioned, vault_cleanup};
-use crate::controller::policy::{ActivePolicy, Vault};
+use crate::controller::policy::{ActivePolicy, Vault, Version};
 use crate::controller::queue::Next;
 use crate::publish::{Provisioner, Verb};
 use crate::ticket::Identity;
@@ -28,7 +28,7 @@ use crate::ticket::Identity;
 pub struct ProvisionReconciler {
     /// The version of the policy that this leader has provisioned for. Each leader does it once:
     /// after a move, its own login has no role yet.
-    done: Mutex<HashMap<User, (Option<String>, Option<i64>)>>,
+    done: Mutex<HashMap<User, Version>>,
 }
 
 impl ProvisionReconciler {

@@ -75,7 +75,8 @@ spec:
     # A Cluster's labels cannot be read here, so the status lists those that are not selected.
     - name: cluster-of-this-policy
       expression: >-
-        has(params.spec.clusterName) ? {{ $cluster }} == params.spec.clusterName :
+        has(params.spec.clusterName) && params.spec.clusterName != null ?
+        {{ $cluster }} == params.spec.clusterName :
         !(has(params.status) && has(params.status.unselectedClusters) &&
         params.status.observedGeneration == params.metadata.generation &&
         {{ $cluster }} in params.status.unselectedClusters)
