@@ -5,10 +5,12 @@
 
 use std::collections::HashMap;
 use std::io::{self, Read, Write};
+use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 
+use nix::libc::{SIGINT, SIGKILL, SIGTERM};
 use nix::sys::resource::{Resource, setrlimit};
 use nix::unistd::alarm;
 use serde::{Deserialize, Serialize};
@@ -117,7 +119,7 @@ impl Inspector {
             Ok(answer)
         });
         asked.await.unwrap_or_else(|error| Err(io::Error::other(error))).map_err(|error| {
-            Note::new(Reason::InspectorFailed, format!("cannot start the inspector: {error}"))
+            Note::new(Reason::InspectorFailed, format!("the inspector failed: {error}"))
         })
     }
 
@@ -137,7 +139,10 @@ impl Inspector {
             return Ok(answer);
         }
         child.kill()?;
-        child.wait()?;
+        // Someone else's signal says nothing about the payload, so the caller tries again.
+        if matches!(child.wait()?.signal(), Some(SIGKILL | SIGTERM | SIGINT)) {
+            return Err(io::Error::other("it was killed"));
+        }
         let problem = Some(format!(
             "inspecting it failed, or took over {TIME_LIMIT_SECONDS} s or {} MiB; make it smaller",
             MEMORY_LIMIT >> 20

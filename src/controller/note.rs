@@ -47,6 +47,7 @@ words! {
         Provisioned = "Provisioned",
         Reachable = "Reachable",
         Ready = "Ready",
+        RotationFailing = "RotationFailing",
         RuleBroken = "RuleBroken",
         SealLost = "SealLost",
         Sealed = "Sealed",

@@ -10,6 +10,7 @@ use super::inspector::Contents;
 use super::job::Job;
 use super::kind::Kind;
 use super::namespace::Namespace;
+use super::note::{Note, Reason};
 use super::plan::{CleanupAction, Step, seal_cleanup, step, vault_cleanup};
 use super::status::{Checks, Tally, status};
 use super::view::Bootstrap;
@@ -371,6 +372,12 @@ fn ready_is_true_only_while_every_machine_is_protected_and_joins() {
     ] {
         assert_eq!(ready(&world(false, &changes), &mut tally, passed.clone()), expected);
     }
+    let mut narrowed = policy(json!({"selector": {"matchLabels": {"a": "b"}}}));
+    narrowed["SealBinding"] = binding();
+    assert_eq!(ready(&world(false, &narrowed), &mut tally, passed.clone()), "MachinesHeld");
+    let mut failing = Tally::default();
+    failing.failures.insert("a".into(), Note::new(Reason::NotAllowed, ""));
+    assert_eq!(ready(&world(true, &with(stub())), &mut failing, passed.clone()), "RotationFailing");
     let broken = Checks { broken_watch: Some(Kind::Machine), ..passed };
     assert_eq!(ready(&world(false, &with(stub())), &mut tally, broken), "WatchBroken");
 }
@@ -380,10 +387,12 @@ fn a_live_plain_pool_is_never_withheld_and_a_sealed_one_never_released() {
     let windows = json!({"template": {"osDisk": {"osType": "Windows"}}});
     for vm in [json!({"identity": "None"}), windows] {
         let mut changes = json!({"Vm": {"spec": vm}});
-        changes["Vm"]["spec"]["providerID"] = "azure:///set".into();
+        changes["Vm"]["spec"]["providerID"] = "azure:///sets/a".into();
         assert_ne!(next(true, &changes), "Unprotected", "its Seal shows that it had a stub");
         changes["Seal"] = Value::Null;
         assert_eq!(next(true, &changes), "Unprotected");
+        changes["Vm"]["spec"]["providerID"] = "azure:///sets/another".into();
+        assert_ne!(next(true, &changes), "Unprotected", "a copy has no scale set yet");
     }
 }
 

@@ -12,6 +12,7 @@ use crate::controller::job::{Job, Key};
 use crate::controller::kind::Kind;
 use crate::controller::namespace::Namespace;
 use crate::controller::note::Note;
+use crate::controller::policy::Version;
 use crate::controller::status::{Check, Tally};
 use crate::controller::{Replica, lock};
 use crate::publish::Publisher;
@@ -23,6 +24,8 @@ pub(super) struct Context {
     queue: mpsc::UnboundedSender<Key>,
     publishers: Mutex<HashMap<VaultUrl, Publisher>>,
     pub tallies: Mutex<BTreeMap<String, Tally>>,
+    /// The version of each policy, by namespace and name, whose admission was last found active.
+    pub probed: Mutex<BTreeMap<(String, String), Version>>,
     /// The last outcome of each job but a Secret's, whose failures are in its tally.
     outcomes: Mutex<BTreeMap<Key, Result<(), Note>>>,
 }
@@ -42,8 +45,8 @@ pub fn owner(namespace: &str, cluster: &str) -> String {
 
 impl Context {
     pub fn new(replica: Arc<Replica>, queue: mpsc::UnboundedSender<Key>) -> Self {
-        let (publishers, tallies, outcomes) = Default::default();
-        Self { replica, queue, publishers, tallies, outcomes }
+        let (publishers, tallies, probed, outcomes) = Default::default();
+        Self { replica, queue, publishers, tallies, probed, outcomes }
     }
 
     pub fn announce(&self, namespace: &str, mut job: Job) {

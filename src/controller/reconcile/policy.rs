@@ -8,6 +8,8 @@ use sha2::{Digest, Sha256};
 use super::context::Context;
 use super::record_of;
 use crate::controller::api::{CLUSTER_NAME, PROBE, Seal, SealBinding, SealBindingSpec, SealSpec};
+use crate::controller::job::Job;
+use crate::controller::lock;
 use crate::controller::namespace::Namespace;
 use crate::controller::note::{Note, Reason};
 use crate::controller::policy::ActivePolicy;
@@ -16,9 +18,17 @@ use crate::controller::queue::Next;
 pub async fn reconcile(cx: &Context, namespace: &str, name: &str) -> Result<Next, Note> {
     let planned = cx.cache.read(namespace, |known| {
         let policy = known.policies.get(name).filter(|policy| !policy.is_dry_run())?;
-        Some((missing_bindings(known, policy), policy.object.spec.cluster_name.clone()))
+        Some((
+            missing_bindings(known, policy),
+            policy.object.spec.cluster_name.clone(),
+            policy.version(),
+        ))
     });
-    let Some((bindings, cluster)) = planned else { return Ok(Next::OnChange) };
+    let key = (namespace.to_owned(), name.to_owned());
+    let Some((bindings, cluster, version)) = planned else {
+        lock(&cx.probed).remove(&key);
+        return Ok(Next::OnChange);
+    };
     let api = Api::namespaced(cx.client.raw.clone(), namespace);
     for binding in bindings {
         match cx.client.call(api.create(&PostParams::default(), &binding)).await {
@@ -28,6 +38,9 @@ pub async fn reconcile(cx: &Context, namespace: &str, name: &str) -> Result<Next
     }
     // A policy that selects by label guards every cluster that it does not know.
     probe(cx, namespace, cluster.unwrap_or(PROBE.into())).await?;
+    if lock(&cx.probed).insert(key, version.clone()) != Some(version) {
+        cx.announce(namespace, Job::Status);
+    }
     Ok(Next::After(cx.options.check_interval))
 }
 

@@ -50,10 +50,21 @@ impl Case<'_> {
         if !machine.pool {
             self.wake(secret).await;
         }
-        // From here on its scale set gets other custom data than these seals' stubs.
-        for (name, _) in known.seals.iter().filter(|(_, s)| s.spec.pool && !s.spec.built_before) {
+        Ok(())
+    }
+
+    /// Records that a pool which had a stub has plain data again, by a release or an uninstall.
+    pub async fn mark_plain(&self) -> Result<(), Note> {
+        let unmarked: Vec<String> = self.cx.cache.read(self.namespace, |known| {
+            let seals = known.seals_of_secret(&self.secret.meta.name);
+            seals
+                .filter(|s| s.spec.pool && !s.spec.built_before)
+                .map(ResourceExt::name_any)
+                .collect()
+        });
+        for name in unmarked {
             let patch = json!({"spec": {"builtBefore": true}});
-            found(cx.client.patch(Kind::Seal, (namespace, name), patch).await)?;
+            found(self.cx.client.patch(Kind::Seal, (self.namespace, &name), patch).await)?;
         }
         Ok(())
     }

@@ -22,7 +22,7 @@ use crate::controller::plan::{Step, step};
 use crate::controller::queue::Next;
 use crate::controller::turns::Turns;
 use crate::controller::verdict::runs_plain;
-use crate::controller::view::{Bootstrap, Machine};
+use crate::controller::view::{Bootstrap, Given, Machine};
 
 /// After this many seconds without a `value`, CAPZ's back-off is long enough to be worth ending.
 const LONG_HOLD: i64 = 5;
@@ -63,9 +63,10 @@ pub struct Case<'a> {
 fn is_stale(known: &Namespace, name: &str) -> Option<bool> {
     let meta = known.secrets.get(name)?;
     let machine = known.machine_of(meta)?;
+    let is_selected = |user| known.policies.values().any(|policy| policy.selects(known, user));
     let matters = meta.writer.is_some()
         || known.guards(&machine.cluster)
-        || known.policies.values().any(|policy| policy.selects(known, machine));
+        || known.users_of(meta).any(is_selected);
     let is_read = known.bootstraps.get(name).is_some_and(|read| read.meta.version == meta.version);
     (matters && !is_read).then_some(!machine.pool && machine.nodes > 0)
 }
@@ -126,7 +127,12 @@ impl Case<'_> {
     async fn advance(&self, step: &Step) -> Result<(), Note> {
         let version = Some(self.secret.meta.version.clone());
         let vault = match step {
-            Step::Rest => return self.discard_unpublished().boxed().await,
+            Step::Rest => {
+                if self.secret.given == Given::Plain {
+                    self.mark_plain().boxed().await?;
+                }
+                return self.discard_unpublished().boxed().await;
+            }
             Step::Hold(note) if note.reason == Reason::Paused => return Ok(()),
             Step::Hold(note) => {
                 self.say(Warning, note).boxed().await;

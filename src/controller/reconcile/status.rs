@@ -75,6 +75,8 @@ fn checks(cx: &Context, namespace: &str, known: &Namespace, policy: &ActivePolic
         }
     });
     let admission = cx.outcome(namespace, Job::Policy(policy.name()));
+    let probed = lock(&cx.probed).get(&(namespace.into(), policy.name())).cloned();
+    let admission = admission.filter(|found| found.is_err() || probed == Some(policy.version()));
     Checks { vault: all_of(vaults), admission, broken_watch }
 }
 

@@ -5,6 +5,7 @@ mod tally;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
+use kube::core::Selector;
 
 use self::standing::Standing;
 pub use self::tally::{Counts, Tally};
@@ -156,12 +157,14 @@ fn no_cluster(known: &Namespace, policy: &ActivePolicy, clusters: &[String]) -> 
 /// Another policy that is sure to select the same machines. Selectors that could meet on some
 /// machine are not enough: most pairs could.
 fn rival(known: &Namespace, policy: &ActivePolicy, clusters: &[String]) -> Option<Note> {
-    let selector = |policy: &ActivePolicy| policy.object.spec.selector.clone().unwrap_or_default();
+    let selector = |policy: &ActivePolicy| {
+        Selector::try_from(policy.object.spec.selector.clone().unwrap_or_default()).ok()
+    };
     let others = known.policies.values().filter(|other| !std::ptr::eq(*other, policy));
     others.filter(|other| !other.is_dry_run()).find_map(|other| {
         let cluster = clusters.iter().find(|cluster| other.selects_cluster(known, cluster))?;
-        let both = [selector(policy), selector(other)];
-        (both[0] == both[1] || both.contains(&Default::default()))
+        let both = [selector(policy)?, selector(other)?];
+        (both[0] == both[1] || both.iter().any(Selector::selects_all))
             .then(|| overlap(policy, other, format_args!("machines of cluster {cluster}")))
     })
 }
@@ -171,6 +174,7 @@ fn exposed(counts: &Counts) -> Option<Note> {
     let all = [
         (Reason::MachinesRefused, counts.of(Standing::Refused), "refused"),
         (Reason::MachinesHeld, counts.of(Standing::Held), "held"),
+        (Reason::RotationFailing, counts.rotation_failing, "without a new token"),
         (Reason::MachinesNotJoined, counts.not_joined, "long without a node"),
         (Reason::MachinesUnprotected, counts.of(Standing::Unprotected), "unprotected"),
     ];

@@ -14,6 +14,7 @@ use crate::controller::view::{Given, Link, Machine};
 enum Entry {
     Machine(Standing),
     NotJoined,
+    RotationFailing,
     AwaitingCleanup,
     /// With the standing that ranks it.
     Finding(Standing, Note),
@@ -23,6 +24,7 @@ enum Entry {
 pub struct Counts {
     machines: BTreeMap<Standing, u32>,
     pub not_joined: u32,
+    pub rotation_failing: u32,
     pub awaiting_cleanup: u32,
     /// The most urgent first.
     pub findings: BTreeMap<(Standing, Link), Note>,
@@ -44,6 +46,7 @@ impl Counts {
         let count = match entry {
             Entry::Machine(standing) => self.machines.entry(*standing).or_default(),
             Entry::NotJoined => &mut self.not_joined,
+            Entry::RotationFailing => &mut self.rotation_failing,
             Entry::AwaitingCleanup => &mut self.awaiting_cleanup,
             Entry::Finding(standing, note) if is_present => {
                 self.by_reason.insert((note.reason, *standing, link.clone()));
@@ -86,8 +89,17 @@ impl Tally {
 
         let mut new = Vec::new();
         for (name, policy) in &known.policies {
-            let Some(machine) = machine.filter(|m| policy.selects(known, m)) else { continue };
+            let Some(machine) = machine.filter(|m| policy.selects_cluster(known, &m.cluster))
+            else {
+                continue;
+            };
             let Some((standing, note)) = standing(known, policy, machine) else { continue };
+            // A machine that is held for want of a policy shows in those that its cluster has left.
+            let is_stranded =
+                note.as_ref().is_some_and(|note| note.reason == Reason::PolicyMissing);
+            if !policy.selects(known, machine) && !is_stranded {
+                continue;
+            }
             let overdue = overdue.as_ref().filter(|_| !policy.is_dry_run());
             let failure = known.secret_of(machine).and_then(|s| self.failures.get(&s.name));
             // A Secret that cannot be read must not keep the whole status from being written.
@@ -98,8 +110,14 @@ impl Tally {
                 Some(note) => Some(Entry::Finding(standing.min(Standing::Held), note.clone())),
                 None => note.map(|note| Entry::Finding(standing, note)),
             };
-            let entries =
-                [Some(Entry::Machine(standing)), overdue.map(|_| Entry::NotJoined), finding];
+            let entries = [
+                Some(Entry::Machine(standing)),
+                overdue.map(|_| Entry::NotJoined),
+                finding,
+                failure
+                    .filter(|_| machine.pool && standing == Standing::Sealed)
+                    .map(|_| Entry::RotationFailing),
+            ];
             new.extend(entries.into_iter().flatten().map(|entry| (name.clone(), entry)));
         }
         if machine.is_none_or(|machine| machine.deleting || !boots_again(known, machine)) {

@@ -170,11 +170,21 @@ impl Vm {
         let listed = spec["userAssignedIdentities"].as_array().into_iter().flatten();
         let attached = listed.filter(|_| spec["identity"] == "UserAssigned");
         Some(Self {
-            has_provider_id: text(&spec["providerID"]).is_some(),
+            has_provider_id: text(&spec["providerID"]).is_some_and(|id| is_own(object, &id)),
             has_ephemeral_disk: spec["osDisk"]["diffDiskSettings"].is_object(),
             operating_system: text(&spec["osDisk"]["osType"])
                 .or(text(&spec["template"]["osDisk"]["osType"])),
             identities: attached.filter_map(|id| id["providerID"].as_str()?.parse().ok()).collect(),
         })
     }
+}
+
+/// A pool that was copied from another has its ID, and CAPZ still builds it a scale set.
+fn is_own(vm: &DynamicObject, provider_id: &str) -> bool {
+    let (name, built) = (vm.name_any(), provider_id.rsplit('/').next().unwrap_or_default());
+    // CAPZ shortens a Windows pool's name to this prefix and its last five letters.
+    let is_shortened = built.strip_prefix("win-").is_some_and(|end| name.ends_with(end));
+    vm.types.as_ref().is_none_or(|types| types.kind != "AzureMachinePool")
+        || built == name
+        || is_shortened && vm.data["spec"]["template"]["osDisk"]["osType"] == "Windows"
 }

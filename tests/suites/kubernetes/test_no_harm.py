@@ -11,7 +11,7 @@ from rig.plane import succeeds
 from rig.providers import CLUSTER_NAME, HELD, payload
 from support.isolation import wait_for
 
-BUILT = {"spec": {"providerID": "azure:///scale-set"}}
+BUILT = {"spec": {"providerID": "azure:///scale-sets/pool"}}
 IGNITION = b'{"ignition": {"version": "3.3.0"}, "n": %d}'
 
 
@@ -123,9 +123,23 @@ def test_an_inspection_that_hangs_and_then_dies_delays_nobody_else(tenants, plan
 
     other.sealed("node")
     assert plane.controller.get("/readyz") == "ok\n"
-    os.kill(inspector, signal.SIGKILL)
+    # As a panic ends it.
+    os.kill(inspector, signal.SIGABRT)
+    os.kill(inspector, signal.SIGCONT)
     assert "inspecting it failed" in slow.await_event("node", "BootstrapRefused")
     slow.sealed("later")
+
+
+def test_an_inspector_that_someone_kills_is_not_held_against_the_payload(tenant, plane):
+    restart(plane)
+    tenant.policy(rules={"sealed": "warn"})
+    tenant.sealed("first")
+    (inspector,) = plane.controller.inspectors()
+    os.kill(inspector, signal.SIGSTOP)
+    tenant.machine("node")
+    tenant.write("node", data := payload())
+    os.kill(inspector, signal.SIGKILL)
+    assert tenant.fetch(tenant.stub("node")) == data
 
 
 def test_other_peoples_secrets_are_neither_read_nor_inspected(tenant, plane):

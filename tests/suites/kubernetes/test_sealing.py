@@ -91,7 +91,7 @@ def test_a_pool_whose_identity_is_swapped_gets_a_new_stub_and_counts_as_unprotec
     tenant.policy(identities=[identity("reader"), identity("node")])
     first = tenant.sealed("pool", old := payload(), pool=True)
     tenant.await_counts(sealed=1, unprotected=0)
-    swap = {"providerID": "azure:///scale-set", **tenant.attachment("node")}
+    swap = {"providerID": "azure:///scale-sets/pool", **tenant.attachment("node")}
     tenant.patch("AzureMachinePool", "pool", {"spec": swap})
     time.sleep(0.5)
     tenant.write("pool", data := payload())

@@ -48,6 +48,7 @@ def test_the_machines_of_one_of_two_policies_go_plain_only_when_its_binding_is_d
 
     tenant.plane.kubectl("delete", "sealbindings", "--all", "-n", tenant.namespace)
     tenant.await_plain("pool", data)
+    wait_for("the mark", lambda: tenant.list("Seal")[0]["spec"].get("builtBefore"))
     (binding,) = wait_for("the other's binding", lambda: tenant.list("SealBinding"))
     assert binding["spec"]["policyName"] == "control-plane"
 
