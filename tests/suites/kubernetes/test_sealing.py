@@ -36,8 +36,9 @@ def test_two_hundred_machines_at_once(tenant, azure):
     payloads = {f"node-{number}": payload() for number in range(200)}
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(tenant.machine, payloads))
+    # On a busy machine the API server may give up on the webhook, and a provider then tries again.
     with ThreadPoolExecutor(200) as threads:
-        list(threads.map(tenant.write, payloads, payloads.values()))
+        list(threads.map(tenant.write_until_admitted, payloads, payloads.values()))
     tenant.await_counts(sealed=200, awaitingCleanup=200)
     stubs = {name: tenant.stub(name) for name in payloads}
     assert {ticket(stub)["name"] for stub in stubs.values()} == set(azure.state()["secrets"])
