@@ -10,7 +10,6 @@ use serde_json::json;
 
 use super::context::Context;
 use crate::controller::api::{PolicyStatus, SealPolicy};
-use crate::controller::client::found;
 use crate::controller::job::Job;
 use crate::controller::lock;
 use crate::controller::namespace::Namespace;
@@ -84,10 +83,14 @@ async fn write(cx: &Context, policy: &SealPolicy, new: PolicyStatus) -> Result<(
     let namespace = policy.namespace().unwrap_or_default();
     let api = Api::<SealPolicy>::namespaced(cx.client.raw.clone(), &namespace);
     // The guard trusts this status, so it must not land on a policy that has replaced this one.
-    let patch = Patch::Merge(json!({"metadata": {"uid": policy.uid()}, "status": new}));
-    found(
-        cx.client.call(api.patch_status(&policy.name_any(), &PatchParams::default(), &patch)).await,
-    )?;
+    let metadata = json!({"resourceVersion": policy.resource_version()});
+    let (name, patch) =
+        (policy.name_any(), Patch::Merge(json!({"metadata": metadata, "status": new})));
+    match cx.client.call(api.patch_status(&name, &PatchParams::default(), &patch)).await {
+        // The watch is about to bring the change.
+        Err(error) if matches!(error.code, Some(404 | 409)) => return Ok(()),
+        outcome => outcome?,
+    };
 
     let ready = |status: &PolicyStatus| {
         status.conditions.first().map(|ready| (ready.status.clone(), ready.reason.clone()))
