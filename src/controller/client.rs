@@ -1,13 +1,18 @@
 //! Calls to the API server: bounded in number and time, with errors that quote no object.
 
 use std::collections::BTreeMap;
+use std::fmt::Debug;
 use std::sync::Mutex;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ObjectReference, Secret};
-use kube::api::{ApiResource, DynamicObject, ListParams, ObjectMeta, Patch, PatchParams};
+use kube::api::{
+    ApiResource, DynamicObject, ListParams, ObjectMeta, Patch, PatchParams, PostParams,
+};
+use kube::core::NamespaceResourceScope;
 use kube::runtime::events::{self, EventType, Recorder, Reporter};
-use kube::{Api, ResourceExt};
+use kube::{Api, Resource, ResourceExt};
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
@@ -191,6 +196,19 @@ impl Client {
     ) -> Result<DynamicObject, Error> {
         let params = PatchParams { field_manager: Some("bootseal".into()), ..Default::default() };
         self.call(self.api(kind, namespace).await?.patch(name, &params, &Patch::Merge(patch))).await
+    }
+
+    /// Makes a record, unless one of its name is there.
+    pub async fn create_if_absent<K>(&self, record: &K) -> Result<(), Error>
+    where
+        K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
+        K: Clone + Debug + Serialize + DeserializeOwned,
+    {
+        let api = Api::<K>::namespaced(self.raw.clone(), &record.namespace().unwrap_or_default());
+        match self.call(api.create(&PostParams::default(), record)).await {
+            Err(error) if error.code != Some(409) => Err(error),
+            _ => Ok(()),
+        }
     }
 
     /// Changes an object only if it is still as it was read; otherwise the answer is 409.

@@ -65,44 +65,59 @@ impl Context {
     /// Logs a new failure, and has the status show each change.
     pub fn record(&self, key: &Key, outcome: Result<(), Note>) {
         let (namespace, job) = key;
-        let affected = self.cache.read(namespace, |known| {
-            let Job::Secret(name) = job else {
-                let is_gone = match job {
-                    Job::Policy(policy) | Job::Provision { policy, .. } => {
-                        !known.policies.contains_key(policy)
-                    }
-                    _ => !namespace.is_empty() || matches!(job, Job::Sweep(_)),
-                };
-                let mut all = lock(&self.outcomes);
-                let old = match is_gone && outcome.is_ok() {
-                    true => all.remove(key).or(Some(Ok(()))),
-                    false => all.insert(key.clone(), outcome.clone()),
-                };
-                return (old.as_ref() != Some(&outcome)).then(|| vec![Job::Status]);
-            };
+        let is_new = match job {
+            Job::Secret(name) => self.record_secret(namespace, name, outcome.clone().err()),
+            _ => self.record_check(key, &outcome),
+        };
+        if let (true, Err(note)) = (is_new, outcome) {
+            let separator = if namespace.is_empty() { "" } else { ": " };
+            tracing::warn!("{namespace}{separator}{job}: {note}");
+        }
+    }
+
+    /// Says whether that is a change.
+    fn record_secret(&self, namespace: &str, name: &str, failure: Option<Note>) -> bool {
+        let old = {
             let mut tallies = lock(&self.tallies);
-            let old = match &outcome {
-                Ok(()) => tallies.get_mut(namespace).and_then(|tally| tally.failures.remove(name)),
-                Err(note) => {
-                    let failures = &mut tallies.entry(namespace.clone()).or_default().failures;
-                    failures.insert(name.clone(), note.clone())
+            match failure.clone() {
+                None => tallies.get_mut(namespace).and_then(|tally| tally.failures.remove(name)),
+                Some(note) => {
+                    tallies.entry(namespace.into()).or_default().failures.insert(name.into(), note)
                 }
-            };
-            let users = known.secrets.get(name).into_iter().flat_map(|s| known.users_of(s));
-            (old != outcome.clone().err())
-                .then(|| users.map(|user| Job::Count(user.link.clone())).collect())
+            }
+        };
+        if old == failure {
+            return false;
+        }
+        self.cache.read(namespace, |known| {
+            for user in known.secrets.get(name).into_iter().flat_map(|s| known.users_of(s)) {
+                self.announce(namespace, Job::Count(user.link.clone()));
+            }
         });
-        let Some(jobs) = affected else { return };
-        if let Err(note) = outcome {
-            tracing::warn!(
-                "{namespace}{}{job}: {note}",
-                if namespace.is_empty() { "" } else { ": " }
-            );
+        true
+    }
+
+    /// Says whether that is a change. A success is kept only if a status may ask for it.
+    fn record_check(&self, key: &Key, outcome: &Result<(), Note>) -> bool {
+        let (namespace, job) = key;
+        let is_asked_for = match job {
+            Job::Policy(policy) | Job::Provision { policy, .. } => {
+                self.cache.read(namespace, |known| known.policies.contains_key(policy))
+            }
+            _ => matches!(job, Job::Probe(_)),
+        };
+        let old = match is_asked_for || outcome.is_err() {
+            true => lock(&self.outcomes).insert(key.clone(), outcome.clone()),
+            false => lock(&self.outcomes).remove(key).or(Some(Ok(()))),
+        };
+        if old.as_ref() == Some(outcome) {
+            return false;
         }
         match job {
             Job::Probe(_) => self.cache.each(|namespace, _| self.announce(namespace, Job::Status)),
-            _ => jobs.into_iter().for_each(|job| self.announce(namespace, job)),
+            _ => self.announce(namespace, Job::Status),
         }
+        true
     }
 
     /// All clusters share a vault's client, and so its rate limiter.

@@ -11,14 +11,12 @@ mod status;
 mod vault;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::FutureExt;
 use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::ObjectMeta;
 use tokio::sync::{mpsc, watch};
-use tokio::time::Instant;
 
 use self::context::Context;
 use super::Replica;
@@ -99,9 +97,4 @@ fn record_of(owner: &ObjectReference, name: &str, cluster: &str) -> ObjectMeta {
         }]),
         ..Default::default()
     }
-}
-
-/// What is left of `interval` since `last`, if anything.
-fn time_left(last: Option<Instant>, interval: Duration) -> Option<Duration> {
-    interval.checked_sub(last?.elapsed())
 }

@@ -29,12 +29,8 @@ pub async fn reconcile(cx: &Context, namespace: &str, name: &str) -> Result<Next
         lock(&cx.probed).remove(&key);
         return Ok(Next::OnChange);
     };
-    let api = Api::namespaced(cx.client.raw.clone(), namespace);
-    for binding in bindings {
-        match cx.client.call(api.create(&PostParams::default(), &binding)).await {
-            Err(error) if error.code != Some(409) => return Err(error.into()),
-            _ => {}
-        }
+    for binding in &bindings {
+        cx.client.create_if_absent(binding).await?;
     }
     // A policy that selects by label guards every cluster that it does not know.
     probe(cx, namespace, cluster.unwrap_or(PROBE.into())).await?;

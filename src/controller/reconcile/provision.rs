@@ -4,9 +4,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use kube::api::PostParams;
 use kube::runtime::events::EventType::Normal;
-use kube::{Api, Resource, ResourceExt};
+use kube::{Resource, ResourceExt};
 use serde_json::json;
 
 use super::cleanup::conclude;
@@ -112,11 +111,7 @@ async fn provision(
     identities: &[Identity],
 ) -> Result<(), Note> {
     let (name, namespace) = (record.name_any(), record.namespace().unwrap_or_default());
-    let api = Api::namespaced(cx.client.raw.clone(), &namespace);
-    match cx.client.call(api.create(&PostParams::default(), record)).await {
-        Err(error) if error.code != Some(409) => return Err(error.into()),
-        _ => {}
-    }
+    cx.client.create_if_absent(record).await?;
     let mut wanted = cx.cache.allow.recorded(record)?;
     wanted.readers = identities.into();
     let done = provisioner(cx)?.provision(&wanted).await?;

@@ -27,7 +27,7 @@ use crate::publish::{self, Publisher, SealOptions};
 use crate::ticket::VaultUrl;
 use crate::{Payload, Stub, Ticket};
 
-/// CAPZ leaves a live pool alone while it has no `value`, so a failing vault gets no longer.
+/// CAPZ leaves a live pool alone while it has no `value`, so this is all that its upload may take.
 const LIVE_POOL_DEADLINE: Duration = Duration::from_secs(10);
 
 /// An upload whose stub is known never to have been published.

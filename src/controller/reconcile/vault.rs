@@ -10,7 +10,6 @@ use tokio::time::Instant;
 
 use super::context::{Context, owner};
 use super::provision::ProvisionReconciler;
-use super::time_left;
 use crate::controller::job::Job;
 use crate::controller::lock;
 use crate::controller::namespace::Namespace;
@@ -99,7 +98,7 @@ impl VaultReconciler {
     pub async fn sweep(&self, cx: &Context, key: &str) -> Result<Next, Note> {
         let Some((url, users)) = self.users(cx, key) else { return Ok(Next::OnChange) };
         if let Some(vault) = lock(&self.vaults).get_mut(key) {
-            if let Some(left) = time_left(Some(vault.swept), cx.options.sweep_interval) {
+            if let Some(left) = cx.options.sweep_interval.checked_sub(vault.swept.elapsed()) {
                 return Ok(Next::After(left));
             }
             vault.swept = Instant::now();

@@ -7,18 +7,21 @@ import pytest
 import yaml
 from rig.api import Refused
 from rig.plane import EXEMPT_NAMESPACE, certificate
-from rig.providers import CANARY, CONTROL_PLANE, SUBSCRIPTION, identity, payload, ticket
+from rig.providers import (
+    CANARY,
+    CONTROL_PLANE,
+    CREATE,
+    among,
+    identity,
+    payload,
+    ticket,
+)
 from support.emulator import REPOSITORY
 from support.isolation import wait_for
 
 IGNITION = json.dumps({"ignition": {"version": "3.3.0"}, "id": CANARY}).encode()
 TALOS = f"version: v1alpha1\nmachine:\n  type: worker\n  token: {CANARY}\ncluster: {{}}\n".encode()
 OPT_OUT = {"capi.bootseal/opt-out": "true"}
-CREATE = {"create": {"subscriptionID": SUBSCRIPTION, "resourceGroup": "example-rg"}}
-
-
-def among(operator):
-    return {"matchExpressions": [{"key": CONTROL_PLANE, "operator": operator}]}
 
 
 def test_without_a_policy_nothing_changes(tenant, azure):

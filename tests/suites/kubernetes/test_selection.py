@@ -4,15 +4,10 @@ import time
 
 import pytest
 from rig.api import Refused
-from rig.providers import CONTROL_PLANE, SUBSCRIPTION, payload, ticket
+from rig.providers import CREATE, among, payload, ticket
 from support.isolation import wait_for
 
 BY_LABEL = {"clusterName": None, "clusterSelector": {"matchLabels": {"sealed": "yes"}}}
-CREATE = {"create": {"subscriptionID": SUBSCRIPTION, "resourceGroup": "example-rg"}}
-
-
-def among(operator):
-    return {"matchExpressions": [{"key": CONTROL_PLANE, "operator": operator}]}
 
 
 def test_a_gap_between_policies_exposes_nothing(tenant, plane):

@@ -16,9 +16,14 @@ CLUSTER = "prod"
 CLUSTER_NAME = "cluster.x-k8s.io/cluster-name"
 CONTROL_PLANE = "cluster.x-k8s.io/control-plane"
 SUBSCRIPTION = "00000000-0000-0000-0000-000000000000"
+CREATE = {"create": {"subscriptionID": SUBSCRIPTION, "resourceGroup": "example-rg"}}
 HELD = "bootseal-payload"
 # In every payload, so that one search finds a leak of any.
 CANARY = f"canary{secrets.token_hex(8)}"
+
+
+def among(operator):
+    return {"matchExpressions": [{"key": CONTROL_PLANE, "operator": operator}]}
 
 
 def identity(name):
