@@ -34,13 +34,22 @@ CHANGES = "rename,renameat,renameat2,mount,umount2,syncfs"
 TRACED_AGENT = f"""\
 #!/bin/sh
 read -r command call number </cut-agent-at || exec /usr/bin/bootseal-agent.real "$@"
+touch /run/hold-watcher
 [ "$1" = "$command" ] || exec /usr/bin/bootseal-agent.real "$@"
 rm /cut-agent-at
 [ "$call" = none ] || kill="-e inject=$call:signal=KILL:when=$number"
 strace -o /cut-calls -e trace={CHANGES} $kill /usr/bin/bootseal-agent.real "$@"
-[ $? = 137 ] || exit 0
+[ $? = 137 ] || exec rm /run/hold-watcher
 touch /cut-now
 exec sleep 600
+"""
+
+# The watcher would race `run` for the same steps, and so change which call is the Nth.
+HELD_WATCHER = """\
+[Service]
+ExecStart=
+ExecStart=/bin/sh -c 'while [ -e /run/hold-watcher ]; do sleep 0.1; done; \
+exec /usr/bin/bootseal-agent.real watch'
 """
 
 
@@ -91,6 +100,7 @@ def test_before_each_change_that_the_agent_makes(new_machine, azure, image, path
         machine = new_machine(azure.seal(KUBEADM, "--node-boot-deadline=0s"), azure)
         machine.path("/usr/bin/bootseal-agent").rename(machine.path("/usr/bin/bootseal-agent.real"))
         machine.write("/usr/bin/bootseal-agent", TRACED_AGENT, 0o755)
+        machine.write("/etc/systemd/system/bootseal-watch.service.d/hold.conf", HELD_WATCHER)
         machine.write("/cut-agent-at", f"{'boot' if path == 'boot' else 'run'} {call} {number}\n")
         if path == "late":
             azure.configure(faults=[{"service": "vault", "times": 1, "action": "hang_up"}])
