@@ -35,8 +35,9 @@ pub struct Principal {
 }
 
 /// Every Key Vault version before this one retires in February 2027.
-const API_VERSIONS: [(&str, &str); 3] = [
+const API_VERSIONS: [(&str, &str); 4] = [
     ("/providers/microsoft.authorization/", "2022-04-01"),
+    ("/providers/microsoft.compute/", "2024-11-01"),
     ("/providers/microsoft.keyvault/", "2026-02-01"),
     ("/providers/microsoft.managedidentity/", "2024-11-30"),
 ];
@@ -89,7 +90,19 @@ impl ResourceManager {
 
     /// Every item of a collection.
     pub async fn list(&self, id: &str, budget: &Budget) -> Result<Vec<Value>, Error> {
-        let (mut items, mut next) = (Vec::new(), Some(self.url(id)));
+        self.list_where(id, &[], budget).await
+    }
+
+    /// The same, with further parameters such as `$filter`.
+    pub async fn list_where(
+        &self,
+        id: &str,
+        parameters: &[(&str, &str)],
+        budget: &Budget,
+    ) -> Result<Vec<Value>, Error> {
+        let mut first = self.url(id);
+        first.query_pairs_mut().extend_pairs(parameters);
+        let (mut items, mut next) = (Vec::new(), Some(first));
         while let Some(url) = next {
             let mut page = self.send(Request::new(url, Method::Get), Call::List, budget).await?;
             items.append(page["value"].as_array_mut().unwrap_or(&mut Vec::new()));
@@ -125,6 +138,11 @@ impl ResourceManager {
     async fn send(&self, request: Request, call: Call, budget: &Budget) -> Result<Value, Error> {
         Ok(self.caller.send(&request, call, budget).await?.body().json().unwrap_or_default())
     }
+}
+
+/// The text at a JSON pointer in a resource, or else none.
+pub fn text<'a>(resource: &'a Value, pointer: &str) -> &'a str {
+    resource.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
 }
 
 fn refused(kind: Kind, why: &str) -> Error {

@@ -11,7 +11,7 @@ use kube::api::DynamicObject;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::api::{CLUSTER_NAME, PAYLOAD, PROBE_MARK, VALUE, WRITER};
+use super::api::{CLUSTER_NAME, PAYLOAD, PREVIOUS, PROBE_MARK, VALUE, WRITER};
 use super::namespace::Namespace;
 use super::note::Reason;
 use super::plan::{Step, step};
@@ -111,7 +111,11 @@ pub fn review(
     let is_judged = judge_early(known, &held, &mut answer);
 
     // A stub's only copy must not be dropped to make room, and the API server would refuse both.
-    let stub_size = old_stub.and_then(Value::as_str).map_or(0, |stub| stub.len() * 3 / 4);
+    let old_tickets = old_stub.and(old).and_then(|old| old.data["data"].get(PREVIOUS));
+    let kept = [(VALUE, old_stub), (PREVIOUS, old_tickets)];
+    let kept: Vec<_> =
+        kept.iter().filter_map(|(key, old)| Some((key, (*old)?.as_str()?))).collect();
+    let stub_size: usize = kept.iter().map(|(_, text)| text.len() * 3 / 4).sum();
     if stub_size > 0 && secret.size + stub_size > MAX_SECRET {
         answer.refusal = Some(too_large(secret));
         return answer;
@@ -130,8 +134,8 @@ pub fn review(
     if is_plain {
         answer.patch.push(request.mark("annotations", WRITER, &request.user_info.username));
     }
-    if let Some(stub) = old_stub {
-        answer.patch.push(json!({"op": "add", "path": value, "value": stub}));
+    for (key, text) in kept {
+        answer.patch.push(json!({"op": "add", "path": format!("/data/{key}"), "value": text}));
     }
     if answer.holds && object.data["immutable"] == true {
         answer.patch.push(json!({"op": "remove", "path": "/immutable"}));

@@ -16,7 +16,9 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
-use super::api::{FINALIZER, PAYLOAD, Seal, SealBinding, SealPolicy, SealVault, VALUE, WRITER};
+use super::api::{
+    FINALIZER, PAYLOAD, PREVIOUS, Seal, SealBinding, SealPolicy, SealVault, VALUE, WRITER,
+};
 use super::kind::Kind;
 use super::lock;
 use super::note::{Note, Reason};
@@ -231,7 +233,7 @@ impl Client {
         let newest = &secret.data["data"][if is_plain { VALUE } else { PAYLOAD }];
         let patch = json!({
             "metadata": {"annotations": {WRITER: writer}},
-            "data": {VALUE: newest, PAYLOAD: null},
+            "data": {VALUE: newest, PAYLOAD: null, PREVIOUS: null},
         });
         self.amend(Kind::Secret, &secret.metadata, patch).await.map(drop)
     }

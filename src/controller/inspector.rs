@@ -54,7 +54,8 @@ pub struct Inspector {
     /// A namespace gets one child at a time, so that slow payloads delay only their neighbours.
     namespaces: Turns<String>,
     /// A payload comes by in admission, and again in each version of its Secret.
-    recent: Mutex<HashMap<[u8; 32], Contents>>,
+    /// With each is whether it was judged just as it is.
+    recent: Mutex<HashMap<[u8; 32], (Contents, bool)>>,
 }
 
 impl Inspector {
@@ -74,8 +75,8 @@ impl Inspector {
         namespace: &str,
         payload: Zeroizing<Vec<u8>>,
     ) -> Result<Contents, Note> {
-        let digest: [u8; 32] = Sha256::digest(&payload[..]).into();
-        let remembered = || lock(&self.recent).get(&digest).cloned();
+        let digest = Sha256::digest(&payload[..]).into();
+        let remembered = || self.remembered(&digest).map(|(contents, _)| contents);
         if let Some(contents) = remembered() {
             return Ok(contents);
         }
@@ -83,7 +84,7 @@ impl Inspector {
         let turn = self.namespaces.take(namespace.into(), 1).await;
         match remembered() {
             Some(contents) => Ok(contents),
-            None => Ok(self.ask(turn, payload).await?.0),
+            None => Ok(self.ask(turn, digest, payload).await?.0),
         }
     }
 
@@ -93,17 +94,26 @@ impl Inspector {
         namespace: &str,
         payload: Zeroizing<Vec<u8>>,
     ) -> Result<Payload, Note> {
-        let turn = self.namespaces.take(namespace.into(), 1).await;
-        match self.ask(turn, payload).await? {
+        let digest = Sha256::digest(&payload[..]).into();
+        let answer = match self.remembered(&digest) {
+            Some((contents, true)) => (contents, payload),
+            _ => self.ask(self.namespaces.take(namespace.into(), 1).await, digest, payload).await?,
+        };
+        match answer {
             (Contents { problem: Some(why), .. }, _) => Err(Note::new(Reason::BadPayload, why)),
             (_, judged) => Payload::raw(&judged[..]).map_err(|e| Note::new(Reason::BadPayload, e)),
         }
+    }
+
+    fn remembered(&self, digest: &[u8; 32]) -> Option<(Contents, bool)> {
+        lock(&self.recent).get(digest).cloned()
     }
 
     /// Once a child has the payload, the work ends and is remembered even if the caller has gone.
     async fn ask(
         self: &Arc<Self>,
         turn: OwnedSemaphorePermit,
+        digest: [u8; 32],
         payload: Zeroizing<Vec<u8>>,
     ) -> Result<Answer, Note> {
         let free = Arc::clone(&self.free).acquire_owned().await;
@@ -115,7 +125,7 @@ impl Inspector {
             if recent.len() >= REMEMBERED {
                 recent.clear();
             }
-            recent.insert(Sha256::digest(&payload[..]).into(), answer.0.clone());
+            recent.insert(digest, (answer.0.clone(), answer.1 == payload));
             Ok(answer)
         });
         asked.await.unwrap_or_else(|error| Err(io::Error::other(error))).map_err(|error| {

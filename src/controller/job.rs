@@ -16,6 +16,8 @@ pub enum Job {
     Provision { policy: String, cluster: String },
     /// Testing a vault, by its URL.
     Probe(String),
+    /// Checking the roles of a vault's identities, by its URL.
+    Access(String),
     /// Deleting what no machine will read from a vault, by its URL.
     Sweep(String),
     /// Counting a machine again, in the next `Status`.
@@ -33,6 +35,7 @@ impl std::fmt::Display for Job {
                 write!(f, "the vault of policy {policy} for cluster {cluster}")
             }
             Self::Probe(vault) => write!(f, "the test of {vault}"),
+            Self::Access(vault) => write!(f, "the roles on {vault}"),
             Self::Sweep(vault) => write!(f, "the sweep of {vault}"),
             Self::Count(machine) => machine.fmt(f),
             Self::Status => f.write_str("the policies' status"),

@@ -34,6 +34,7 @@ type Counters = Family<Labels, Counter>;
 pub struct Metrics {
     pub leader: Gauge,
     pub seal_seconds: Histogram,
+    pub admission_seconds: Histogram,
     admissions: Counters,
     actions: Counters,
     failures: Counters,
@@ -53,6 +54,7 @@ impl Metrics {
         Self {
             leader: Gauge::default(),
             seal_seconds: Histogram::new([0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0, 15.0, 60.0]),
+            admission_seconds: Histogram::new([0.005, 0.01, 0.025, 0.05, 0.1, 0.5, 5.0]),
             admissions: counters("outcome", &[Held, Refused, Unchanged]),
             actions: counters("action", &[Seal, Rotate, Release, Revoke, Abandon]),
             failures: counters("reason", &[Reason::AzureError, Reason::KubernetesError]),
@@ -105,6 +107,7 @@ impl Metrics {
         all.register("actions", "Changes made", self.actions.clone());
         all.register("failures", "Attempts that failed", self.failures.clone());
         all.register("seal_seconds", "From record to stub", self.seal_seconds.clone());
+        all.register("admission_seconds", "From review to answer", self.admission_seconds.clone());
         all.register("machines", "The counts in each policy's status", machines);
         all.register("policy_condition", "Whether a policy's condition is true", conditions);
         let mut text = String::new();

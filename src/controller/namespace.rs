@@ -13,7 +13,7 @@ use super::api::{Seal, SealBinding, SealVault};
 use super::job::Job;
 use super::kind::Kind;
 use super::policy::ActivePolicy;
-use super::view::{Bootstrap, Cluster, Link, Machine, SecretMeta, Vm};
+use super::view::{Bootstrap, Cluster, Link, Machine, SecretMeta, StubView, Vm};
 
 /// The keys of the objects that have some value in a field.
 #[derive(Clone, Debug)]
@@ -301,6 +301,16 @@ impl Namespace {
 
     pub fn seals_of_secret(&self, secret: &String) -> impl Iterator<Item = &Seal> + use<'_> {
         self.index.seals_by_secret.get(secret).map(|name| &self.seals[name])
+    }
+
+    /// The record of one of a Secret's stubs.
+    pub fn seal_of(&self, secret: &Bootstrap, stub: &StubView) -> Option<&Seal> {
+        self.seals_of_secret(&secret.meta.name).find(|seal| seal.spec.name == stub.seal)
+    }
+
+    /// The record of the stub that it has now.
+    pub fn current_seal(&self, secret: &Bootstrap) -> Option<&Seal> {
+        self.seal_of(secret, secret.stub.as_ref()?)
     }
 
     pub fn bindings_of(&self, cluster: &String) -> impl Iterator<Item = &SealBinding> + use<'_> {

@@ -30,11 +30,15 @@ pub enum Step {
     Hold(Note),
     /// Upload, and publish a stub.
     Seal(Box<SealRequest>),
+    /// Give a pool another stub. The old one's seal goes on rotating, unless it is being deleted.
+    Replace(Box<SealRequest>),
     /// Put a pool's present payload behind its stub. With a request, a lost seal is replaced.
     Rotate(Option<Box<SealRequest>>),
     /// Put the payload back in `value`.
     Release(Option<Note>),
 }
+
+pub const AWAITS_POLICY: &str = "its stub opens nothing; it gets a new one once a valid policy selects it and its vault is ready";
 
 pub fn step(known: &Namespace, secret: &Bootstrap) -> Step {
     if !secret.holds || secret.given == Given::Plain || secret.meta.moving {
@@ -66,6 +70,10 @@ pub fn step(known: &Namespace, secret: &Bootstrap) -> Step {
         Some(_) => {}
     }
 
+    let rotate = |request| match known.current_seal(secret).is_some_and(Seal::is_revoked) {
+        true => Step::Hold(Note::new(Reason::SealLost, AWAITS_POLICY)),
+        false => Step::Rotate(request),
+    };
     let verdict = judge(known, machine, secret);
     let violations = verdict.violations();
     let is_sound = secret.contents.as_ref().is_none_or(|contents| contents.problem.is_none());
@@ -76,19 +84,33 @@ pub fn step(known: &Namespace, secret: &Bootstrap) -> Step {
             let request = vault
                 .map(|vault| Box::new(SealRequest { policy, spec, vault, identities, violations }));
             match request {
-                _ if has_stub => Step::Rotate(request.ok()),
+                Ok(request) if needs_new_stub(known, machine, secret, &request) => {
+                    Step::Replace(request)
+                }
+                _ if has_stub => rotate(request.ok()),
                 Ok(request) => Step::Seal(request),
                 Err(note) if is_plain => Step::Release(Some(unprotected(&note))),
                 Err(note) => Step::Hold(note),
             }
         }
         // A pool's instances need a live token, even while its policy is being mended.
-        (Outcome::Wait(_), _) | (Outcome::Refuse(_), None) if has_stub && is_sound => {
-            Step::Rotate(None)
-        }
+        (Outcome::Wait(_), _) | (Outcome::Refuse(_), None) if has_stub && is_sound => rotate(None),
         (Outcome::Wait(note) | Outcome::Refuse(note), _) => Step::Hold(note),
         (Outcome::Seal(_), None) => Step::Rest,
     }
+}
+
+/// The user has asked for one, has revoked the present one, or has detached its identities.
+fn needs_new_stub(
+    known: &Namespace,
+    pool: &Machine,
+    secret: &Bootstrap,
+    request: &SealRequest,
+) -> bool {
+    let is_asked_for =
+        |seal: &Seal| seal.is_revoked() || pool.rekey.is_some() && pool.rekey != seal.spec.rekey;
+    known.current_seal(secret).is_some_and(is_asked_for)
+        || secret.stub.as_ref().is_some_and(|stub| !stub.is_for_any(&request.identities))
 }
 
 fn ready_vault(
@@ -147,7 +169,15 @@ pub fn seal_cleanup(known: &Namespace, seal: &Seal) -> CleanupAction {
     // Other Machines may name the same Secret.
     let secret = known.secrets.get(&seal.spec.secret_name);
     let all_are_done = secret.into_iter().flat_map(|secret| known.users_of(secret)).all(is_done);
-    cleanup(&seal.metadata, paused, owner.map(|owner| is_done(owner) && all_are_done))
+    let owner_is_done = owner.map(|owner| seal.is_revoked() || is_done(owner) && all_are_done);
+    cleanup(&seal.metadata, paused, owner_is_done)
+}
+
+/// The record of a pool's stub stays, even once it is revoked, until the next has taken over what
+/// it knows.
+pub fn awaits_successor(known: &Namespace, seal: &Seal) -> bool {
+    let current = known.bootstraps.get(&seal.spec.secret_name).and_then(|s| known.current_seal(s));
+    current == Some(seal) && known.owner_of(seal).is_some_and(|owner| owner.pool && !owner.deleting)
 }
 
 pub fn vault_cleanup(known: &Namespace, vault: &SealVault) -> CleanupAction {

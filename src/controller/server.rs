@@ -150,6 +150,7 @@ async fn hold(replica: &Replica, body: Incoming) -> Reply {
     struct Review {
         request: admission::Request,
     }
+    let began = Instant::now();
     let is_small = body.size_hint().exact().is_some_and(|size| size <= LARGE_REVIEW);
     let _turn = if is_small { None } else { LARGE_REVIEWS.acquire().await.ok() };
     let body = timeout(PATIENCE, Limited::new(body, MAX_REVIEW).collect()).await;
@@ -163,6 +164,7 @@ async fn hold(replica: &Replica, body: Incoming) -> Reply {
 
     let answer = answer(replica, &request).await;
     if !request.dry_run {
+        replica.metrics.admission_seconds.observe(began.elapsed().as_secs_f64());
         replica.metrics.admitted(match answer {
             Answer { refusal: Some(_), .. } => Admission::Refused,
             Answer { holds: true, .. } => Admission::Held,

@@ -62,7 +62,7 @@ pub fn overlap(one: &ActivePolicy, other: &ActivePolicy, what: impl std::fmt::Di
 pub fn runs_plain(known: &Namespace, machine: &Machine, given: Given) -> bool {
     let vm = known.vms.get(&machine.infrastructure);
     given != Given::Stub
-        && vm.map_or(machine.has_provider_id, |vm| vm.has_provider_id)
+        && vm.map_or(machine.has_provider_id, |vm| vm.provider_id.is_some())
         && (!machine.pool || known.seals_of(&machine.link).all(|seal| seal.spec.built_before))
 }
 

@@ -14,6 +14,10 @@ pub use self::{policy::*, records::*};
 pub const VALUE: &str = "value";
 /// The key that the payload is moved to.
 pub const PAYLOAD: &str = "bootseal-payload";
+/// The key with the tickets of a pool's earlier stubs, one a line, while its scale set may have one.
+pub const PREVIOUS: &str = "bootseal-previous";
+/// On a MachinePool: each new value asks for a new stub.
+pub const REKEY: &str = "capi.bootseal/rekey";
 /// On a Secret: the user who wrote its payload.
 pub const WRITER: &str = "capi.bootseal/writer";
 /// On a Machine or MachinePool: `true` asks for an exemption.

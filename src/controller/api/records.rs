@@ -60,6 +60,9 @@ pub struct SealSpec {
     /// Whether the pool's scale set existed already, with other custom data.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub built_before: bool,
+    /// The pool's annotation capi.bootseal/rekey at the time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rekey: Option<String>,
     /// The bootstrap Secret.
     pub secret_name: String,
     /// The vault's URL.
@@ -68,6 +71,13 @@ pub struct SealSpec {
     pub name: String,
     /// How long a failing clean-up may delay this record's deletion.
     pub cleanup_deadline_seconds: i64,
+}
+
+impl Seal {
+    /// A pool is never done with its seal, so deleting the record is how a user revokes it.
+    pub fn is_revoked(&self) -> bool {
+        self.spec.pool && self.metadata.deletion_timestamp.is_some()
+    }
 }
 
 /// The record of a vault that the controller makes, written before it starts.

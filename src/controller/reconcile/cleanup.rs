@@ -13,7 +13,7 @@ use crate::controller::client::found;
 use crate::controller::kind::Kind;
 use crate::controller::metrics::Action;
 use crate::controller::note::{Note, Reason};
-use crate::controller::plan::{CleanupAction, seal_cleanup};
+use crate::controller::plan::{CleanupAction, awaits_successor, seal_cleanup};
 
 /// Deletes those of a Secret's seals that no machine will read.
 pub async fn clean_up(cx: &Context, namespace: &str, secret: &String) -> Result<(), Note> {
@@ -48,6 +48,9 @@ async fn retire(
         CleanupAction::Forget => None,
         CleanupAction::Remove => Some(revoke(cx, namespace, seal).await),
     };
+    if cx.cache.read(namespace, |known| awaits_successor(known, cached)) {
+        return removal.transpose().map(drop);
+    }
     let what = format!("the seal {} in {}", spec.name, spec.vault);
     let record = (Kind::Seal, &seal.metadata, spec.cleanup_deadline_seconds);
     conclude(cx, record, &about, &what, removal).await

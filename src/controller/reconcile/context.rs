@@ -3,11 +3,14 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Deref;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use kube::ResourceExt;
 use kube::api::ListParams;
 use tokio::sync::mpsc;
 
+use crate::azure::arm::ResourceManager;
+use crate::azure::{self, budget::Budget};
 use crate::controller::job::{Job, Key};
 use crate::controller::kind::Kind;
 use crate::controller::namespace::Namespace;
@@ -15,14 +18,18 @@ use crate::controller::note::Note;
 use crate::controller::policy::Version;
 use crate::controller::status::{Check, Tally};
 use crate::controller::{Replica, lock};
+use crate::net::retry::Side;
 use crate::publish::Publisher;
 use crate::ticket::VaultUrl;
+
+const CHECK_DEADLINE: Duration = Duration::from_secs(10);
 
 /// Its locks may be taken under the cache's, and never the other way round.
 pub(super) struct Context {
     replica: Arc<Replica>,
     queue: mpsc::UnboundedSender<Key>,
     publishers: Mutex<HashMap<VaultUrl, Publisher>>,
+    arm: Result<ResourceManager, azure::Error>,
     pub tallies: Mutex<BTreeMap<String, Tally>>,
     /// The version of each policy, by namespace and name, whose admission was last found active.
     pub probed: Mutex<BTreeMap<(String, String), Version>>,
@@ -46,7 +53,9 @@ pub fn owner(namespace: &str, cluster: &str) -> String {
 impl Context {
     pub fn new(replica: Arc<Replica>, queue: mpsc::UnboundedSender<Key>) -> Self {
         let (publishers, tallies, probed, outcomes) = Default::default();
-        Self { replica, queue, publishers, tallies, probed, outcomes }
+        let credential = Arc::clone(&replica.options.credential);
+        let arm = ResourceManager::open(&replica.cache.allow.network, credential);
+        Self { replica, queue, publishers, arm, tallies, probed, outcomes }
     }
 
     pub fn announce(&self, namespace: &str, mut job: Job) {
@@ -56,6 +65,10 @@ impl Context {
         }
         // The queue is closed during a shutdown.
         drop(self.queue.send((namespace.into(), job)));
+    }
+
+    pub fn announce_status_everywhere(&self) {
+        self.cache.each(|namespace, _| self.announce(namespace, Job::Status));
     }
 
     pub fn outcome(&self, namespace: &str, job: Job) -> Check {
@@ -114,10 +127,21 @@ impl Context {
             return false;
         }
         match job {
-            Job::Probe(_) => self.cache.each(|namespace, _| self.announce(namespace, Job::Status)),
+            Job::Probe(_) => self.announce_status_everywhere(),
             _ => self.announce(namespace, Job::Status),
         }
         true
+    }
+
+    /// For a check, and so with little patience: status is to show an outage soon.
+    pub fn check_deadline(&self) -> Duration {
+        self.options.deadline.unwrap_or(CHECK_DEADLINE).min(CHECK_DEADLINE)
+    }
+
+    /// The client, and the time for one check.
+    pub fn resource_manager(&self) -> Result<(&ResourceManager, Budget), azure::Error> {
+        let budget = Budget::new(Side::Operator, self.check_deadline());
+        Ok((self.arm.as_ref().map_err(Clone::clone)?, budget))
     }
 
     /// All clusters share a vault's client, and so its rate limiter.

@@ -1,8 +1,10 @@
 //! The leader's work: carrying out what `plan` says, and reporting it. Each job has a reconciler.
 
+mod access;
 mod cleanup;
 mod context;
 mod policy;
+mod pool;
 mod provision;
 mod release;
 mod seal;
@@ -31,6 +33,7 @@ struct Reconcilers {
     secrets: secret::SecretReconciler,
     provisions: provision::ProvisionReconciler,
     vaults: vault::VaultReconciler,
+    access: access::AccessReconciler,
 }
 
 /// Works until `stop` turns true and the work under way has ended.
@@ -46,6 +49,7 @@ pub async fn run(replica: Arc<Replica>, stop: watch::Receiver<bool>) {
         secrets: secret::SecretReconciler::new(&context),
         provisions: provision::ProvisionReconciler::default(),
         vaults: vault::VaultReconciler::default(),
+        access: access::AccessReconciler::default(),
         context,
     });
     queue::run(jobs, stop, move |key| Arc::clone(&all).work(key)).await;
@@ -63,8 +67,11 @@ impl Reconcilers {
                 self.provisions.reconcile(cx, &self.vaults, user).boxed()
             }
             Job::Probe(vault) => self.vaults.probe(cx, &self.provisions, vault).boxed(),
+            Job::Access(vault) => {
+                self.access.reconcile(cx, (&self.vaults, &self.provisions), vault).boxed()
+            }
             Job::Sweep(vault) => self.vaults.sweep(cx, vault).boxed(),
-            Job::Count(_) | Job::Status => status::reconcile(cx, namespace).boxed(),
+            Job::Count(_) | Job::Status => status::reconcile(cx, &self.access, namespace).boxed(),
         };
         let outcome = outcome.await;
         cx.record(&key, outcome.clone().map(drop));

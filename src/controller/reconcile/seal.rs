@@ -1,4 +1,4 @@
-//! Sealing a held payload, and putting a pool's new one behind its stub.
+//! Sealing a held payload, and publishing its stub.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,20 +12,21 @@ use tokio::time::Instant;
 
 use super::cleanup::delete_record;
 use super::context::owner;
+use super::pool::previous_tickets;
 use super::record_of;
 use super::secret::Case;
 use crate::azure;
-use crate::controller::api::{PAYLOAD, Seal, SealSpec, VALUE};
+use crate::controller::api::{PAYLOAD, PREVIOUS, Seal, SealSpec, VALUE};
 use crate::controller::job::Job;
 use crate::controller::kind::Kind;
 use crate::controller::metrics::Action;
 use crate::controller::note::{Note, Reason};
 use crate::controller::plan::SealRequest;
-use crate::controller::view::data;
+use crate::controller::view::{Bootstrap, data};
 use crate::envelope::{Mode, Name, Pin};
 use crate::publish::{self, Publisher, SealOptions};
 use crate::ticket::VaultUrl;
-use crate::{Payload, Stub, Ticket};
+use crate::{Payload, Stub};
 
 /// CAPZ leaves a live pool alone while it has no `value`, so this is all that its upload may take.
 const LIVE_POOL_DEADLINE: Duration = Duration::from_secs(10);
@@ -41,7 +42,7 @@ pub struct Unpublished {
 
 impl Case<'_> {
     /// Its first failed attempt shows in the status, long before it gives up.
-    fn publisher(&self, vault: &VaultUrl) -> Result<Publisher, Note> {
+    pub fn publisher(&self, vault: &VaultUrl) -> Result<Publisher, Note> {
         let cx = Arc::clone(self.cx);
         let key = (self.namespace.to_owned(), Job::Secret(self.secret.meta.name.clone()));
         let listener = move |error: &azure::Error| {
@@ -57,7 +58,7 @@ impl Case<'_> {
         Ok(publisher.with_owner(owner(self.namespace, &self.machine.cluster)))
     }
 
-    async fn payload(&self, secret: &DynamicObject) -> Result<Payload, Note> {
+    pub async fn payload(&self, secret: &DynamicObject) -> Result<Payload, Note> {
         self.cx.inspector.prepare(self.namespace, data(secret, PAYLOAD).unwrap_or_default()).await
     }
 
@@ -108,8 +109,10 @@ impl Case<'_> {
         let (machine, whole) = (&self.machine, name.as_str());
         let stem = &machine.link.name[..machine.link.name.floor_char_boundary(200)];
         let title = format!("{}-{}", stem.trim_end_matches('.'), &whole[whole.len() - 8..]);
-        let is_built = self.cx.cache.read(self.namespace, |known| {
-            known.vms.get(&machine.infrastructure).is_some_and(|vm| vm.has_provider_id)
+        let built_before = self.cx.cache.read(self.namespace, |known| {
+            let vm = known.vms.get(&machine.infrastructure);
+            let is_built = machine.pool && vm.is_some_and(|vm| vm.provider_id.is_some());
+            known.current_seal(&self.secret).map_or(is_built, |old| old.spec.built_before)
         });
         let record = Seal {
             metadata: record_of(&machine.reference, &title, &machine.cluster),
@@ -118,7 +121,8 @@ impl Case<'_> {
                 policy_name: request.policy.clone(),
                 machine_name: machine.link.name.clone(),
                 pool: machine.pool,
-                built_before: machine.pool && is_built,
+                built_before,
+                rekey: machine.rekey.clone(),
                 secret_name: self.secret.meta.name.clone(),
                 vault: request.vault.to_string(),
                 name: whole.into(),
@@ -127,6 +131,20 @@ impl Case<'_> {
         };
         let api = Api::namespaced(self.cx.client.raw.clone(), self.namespace);
         Ok(self.cx.client.call(api.create(&PostParams::default(), &record)).await?)
+    }
+
+    /// Saves reading the Secret again, and a pool's payload is in the vault as of this version.
+    fn keep_written(&self, written: &DynamicObject) {
+        self.remember(|memory| memory.synced = written.resource_version());
+        if let Some((secret, _)) = Bootstrap::read(written) {
+            let contents = self.secret.contents.clone();
+            let secret = Bootstrap {
+                contents,
+                written_over: Some(self.secret.meta.version.clone()),
+                ..secret
+            };
+            self.cx.cache.update(self.namespace, |known| known.set_bootstrap(secret));
+        }
     }
 
     /// Writes the stub, if the Secret still holds what was sealed.
@@ -140,15 +158,13 @@ impl Case<'_> {
             return Ok(false);
         }
         let stub = json!(BASE64_STANDARD.encode(stub.expose()));
+        let previous = previous_tickets(read);
         let (mut current, mut tries, mut uncertain) = (read.metadata.clone(), 0, false);
         loop {
-            let patch = json!({"data": {VALUE: stub}});
+            let patch = json!({"data": {VALUE: stub, PREVIOUS: previous}});
             let error = match client.amend(Kind::Secret, &current, patch).await {
                 Ok(written) => {
-                    // A pool's payload is in the vault as of this version. For a machine, the
-                    // version that was read must not be sealed again while the cache lags.
-                    let synced = if machine.pool { &written } else { read };
-                    self.remember(|memory| memory.synced = synced.resource_version());
+                    self.keep_written(&written);
                     return Ok(true);
                 }
                 Err(error) => error,
@@ -168,41 +184,6 @@ impl Case<'_> {
                 tracing::warn!("cannot write the stub of {}: {error}", machine.link);
                 return Ok(false);
             }
-        }
-    }
-
-    pub async fn rotate(
-        &self,
-        secret: &DynamicObject,
-        request: Option<&SealRequest>,
-    ) -> Result<(), Note> {
-        let ticket = Ticket::find(&data(secret, VALUE).unwrap_or_default())
-            .map_err(|error| Note::new(Reason::BadStub, error))?;
-        // The old seal stays, for the instances that have its identity.
-        if let Some(request) =
-            request.filter(|r| !ticket.identities.iter().any(|id| r.identities.contains(id)))
-        {
-            return self.seal(secret, request).await;
-        }
-        let publisher =
-            self.publisher(&self.cx.admit(self.namespace, &ticket.vault.to_string())?)?;
-        match (publisher.update(&ticket, &self.payload(secret).await?).await, request) {
-            (Ok(updated), _) => {
-                if updated.written > 0 {
-                    self.cx.metrics.acted(Action::Rotate);
-                    tracing::debug!("{}: {} has a new payload", self.namespace, self.machine.link);
-                }
-                self.remember(|memory| memory.synced = secret.resource_version());
-                Ok(())
-            }
-            // The stub opens nothing, so a new one takes nothing from any instance.
-            (Err(error), Some(request)) if error.is_gone() => {
-                let message = "the pool's seal is gone, so it gets a new stub; replace the pool, \
-                               or raise its replicas";
-                self.say(Warning, &Note::new(Reason::SealLost, message)).await;
-                self.seal(secret, request).await
-            }
-            (Err(error), _) => Err(error.into()),
         }
     }
 }

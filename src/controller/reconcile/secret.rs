@@ -67,7 +67,9 @@ fn is_stale(known: &Namespace, name: &str) -> Option<bool> {
     let matters = meta.writer.is_some()
         || known.guards(&machine.cluster)
         || known.users_of(meta).any(is_selected);
-    let is_read = known.bootstraps.get(name).is_some_and(|read| read.meta.version == meta.version);
+    let is_read = known.bootstraps.get(name).is_some_and(|read| {
+        read.meta.version == meta.version || read.written_over.as_ref() == Some(&meta.version)
+    });
     (matters && !is_read).then_some(!machine.pool && machine.nodes > 0)
 }
 
@@ -83,9 +85,10 @@ impl SecretReconciler {
 
     pub async fn reconcile(&self, namespace: &str, name: &String) -> Result<Next, Note> {
         let cx = &self.cx;
+        let mut object = None;
         if let Some(can_wait) = cx.cache.read(namespace, |known| is_stale(known, name)) {
             let _turn = self.reads.take((namespace.into(), can_wait), 1).await;
-            self.read(namespace, name).boxed().await?;
+            object = self.read(namespace, name).boxed().await?;
         }
         let planned = cx.cache.read(namespace, |known| {
             let secret = known.bootstraps.get(name)?.clone();
@@ -98,33 +101,45 @@ impl SecretReconciler {
             )))
         });
         let advanced = match planned.as_deref() {
-            Some((step, case)) => case.advance(step).boxed().await,
-            None => Ok(()),
+            Some((step, case)) => case.advance(step, object).boxed().await,
+            None => Ok(Next::OnChange),
         };
-        let outcome = advanced.and(clean_up(cx, namespace, name).await);
+        let cleaned = clean_up(cx, namespace, name).await;
+        let outcome = advanced.and_then(|next| cleaned.map(|()| next));
         match (&outcome, planned.as_deref()) {
             (Err(note), Some((_, case))) => case.say(Warning, note).boxed().await,
             (_, None) => drop(lock(&self.memories).remove(&(namespace.into(), name.clone()))),
             _ => {}
         }
-        outcome.map(|()| Next::OnChange)
+        outcome
     }
 
-    async fn read(&self, namespace: &str, name: &str) -> Result<(), Note> {
+    async fn read(&self, namespace: &str, name: &str) -> Result<Option<Box<DynamicObject>>, Note> {
         let object = self.cx.client.get(Kind::Secret, namespace, name).await?;
-        let Some((mut secret, payload)) = object.and_then(|object| Bootstrap::read(&object)) else {
-            return Ok(());
+        let Some((mut secret, payload)) = object.as_ref().and_then(Bootstrap::read) else {
+            return Ok(None);
         };
         if let Some(payload) = payload {
             secret.contents = Some(self.cx.inspector.contents(namespace, payload).await?);
         }
         self.cx.cache.update(namespace, |known| known.set_bootstrap(secret));
-        Ok(())
+        Ok(object.map(Box::new))
     }
 }
 
 impl Case<'_> {
-    async fn advance(&self, step: &Step) -> Result<(), Note> {
+    /// `read` is the Secret, if it was read just now.
+    async fn advance(&self, step: &Step, read: Option<Box<DynamicObject>>) -> Result<Next, Note> {
+        let taken = self.take_step(step, read).await;
+        // An earlier stub's trouble ends when the scale set no longer needs it.
+        let next = match step {
+            Step::Rotate(_) => self.await_scale_set().boxed().await,
+            _ => Ok(Next::OnChange),
+        };
+        taken.and(next)
+    }
+
+    async fn take_step(&self, step: &Step, read: Option<Box<DynamicObject>>) -> Result<(), Note> {
         let version = Some(self.secret.meta.version.clone());
         let vault = match step {
             Step::Rest => {
@@ -139,15 +154,24 @@ impl Case<'_> {
                 return Ok(());
             }
             Step::Release(_) => String::new(),
+            Step::Replace(request) => request.vault.to_string(),
             // This leader has sealed or rotated that version already.
             _ if self.remember(|memory| memory.synced == version) => return Ok(()),
             Step::Seal(request) | Step::Rotate(Some(request)) => request.vault.to_string(),
             Step::Rotate(None) => self.namespace.into(),
         };
-        let _turn = self.reconciler.uploads.take(vault, self.secret.size).await;
-        let object = self.cx.client.get(Kind::Secret, self.namespace, &self.secret.meta.name);
+        // A Secret that has to wait is read again, so that a queue of them costs no memory.
+        let turn = || self.reconciler.uploads.take(vault.clone(), self.secret.size);
+        let (_turn, object) = match (turn().now_or_never(), read) {
+            (Some(turn), Some(read)) => (turn, Some(*read)),
+            (taken, read) => {
+                drop((taken, read));
+                let (turn, name) = (turn().await, &self.secret.meta.name);
+                (turn, self.cx.client.get(Kind::Secret, self.namespace, name).boxed().await?)
+            }
+        };
         // If it has changed since it was judged, the watch is about to say so.
-        let Some(object) = object.boxed().await?.filter(|o| o.resource_version() == version) else {
+        let Some(object) = object.filter(|object| object.resource_version() == version) else {
             return Ok(());
         };
         match step {
@@ -157,6 +181,7 @@ impl Case<'_> {
                 }
                 outcome => outcome,
             },
+            Step::Replace(request) => self.replace(&object, request).boxed().await,
             Step::Rotate(request) => self.rotate(&object, request.as_deref()).boxed().await,
             _ => self.release(&object, None).boxed().await,
         }

@@ -8,6 +8,7 @@ use kube::runtime::events::EventType::{Normal, Warning};
 use kube::{Api, Resource, ResourceExt};
 use serde_json::json;
 
+use super::access::AccessReconciler;
 use super::context::Context;
 use crate::controller::api::{PolicyStatus, SealPolicy};
 use crate::controller::job::Job;
@@ -21,7 +22,11 @@ use crate::controller::status::{Checks, Counts, all_of, status};
 /// A burst of changes gives one write.
 const GATHER: Duration = Duration::from_millis(250);
 
-pub async fn reconcile(cx: &Context, namespace: &str) -> Result<Next, Note> {
+pub async fn reconcile(
+    cx: &Context,
+    access: &AccessReconciler,
+    namespace: &str,
+) -> Result<Next, Note> {
     tokio::time::sleep(GATHER).await;
     count(cx, namespace).await;
     let (changes, has_policies) = cx.cache.read(namespace, |known| {
@@ -29,7 +34,7 @@ pub async fn reconcile(cx: &Context, namespace: &str) -> Result<Next, Note> {
         let (tally, none) = (tallies.get(namespace), Counts::default());
         let changes = known.policies.iter().filter_map(|(name, policy)| {
             let counts = tally.and_then(|tally| tally.policies.get(name)).unwrap_or(&none);
-            let checks = checks(cx, namespace, known, policy);
+            let checks = checks(cx, access, (namespace, known), policy);
             let new = status(known, policy, (counts, &checks), Timestamp::now())?;
             (policy.object.status.as_ref() != Some(&new)).then(|| (policy.object.clone(), new))
         });
@@ -61,7 +66,12 @@ async fn count(cx: &Context, namespace: &str) {
     }
 }
 
-fn checks(cx: &Context, namespace: &str, known: &Namespace, policy: &ActivePolicy) -> Checks {
+fn checks(
+    cx: &Context,
+    access: &AccessReconciler,
+    (namespace, known): (&str, &Namespace),
+    policy: &ActivePolicy,
+) -> Checks {
     let broken_watch = cx.cache.broken_watch();
     if policy.is_dry_run() {
         return Checks { broken_watch, ..Checks::default() };
@@ -76,7 +86,12 @@ fn checks(cx: &Context, namespace: &str, known: &Namespace, policy: &ActivePolic
     let admission = cx.outcome(namespace, Job::Policy(policy.name()));
     let probed = lock(&cx.probed).get(&(namespace.into(), policy.name())).cloned();
     let admission = admission.filter(|found| found.is_err() || probed == Some(policy.version()));
-    Checks { vault: all_of(vaults), admission, broken_watch }
+    let identities = policy.spec.iter().flat_map(|spec| &spec.identities);
+    let urls = policy.clusters(known).into_iter().flat_map(|c| policy.vault(&known.allow, &c));
+    let access = urls.flat_map(|url| {
+        identities.clone().map(move |identity| (identity.clone(), access.of(&url, identity)))
+    });
+    Checks { vault: all_of(vaults), admission, access: access.collect(), broken_watch }
 }
 
 async fn write(cx: &Context, policy: &SealPolicy, new: PolicyStatus) -> Result<(), Note> {

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use futures::StreamExt;
 use tokio::sync::Notify;
@@ -18,9 +17,6 @@ use crate::controller::plan::is_provisioned;
 use crate::controller::queue::Next;
 use crate::publish::SweepOptions;
 use crate::ticket::VaultUrl;
-
-/// Shorter than an upload's, so that status shows an outage soon.
-const PROBE_DEADLINE: Duration = Duration::from_secs(10);
 
 /// A namespace, a policy in it, and a cluster that the policy selects.
 pub type User = (String, String, String);
@@ -53,10 +49,12 @@ impl VaultReconciler {
             InUse { url: url.clone(), users: BTreeSet::new(), swept: Instant::now() }
         });
         vault.users.insert(user);
+        // Its policy may have a new identity.
+        cx.announce("", Job::Access(url.to_string()));
     }
 
     /// Forgets the users that have gone, and with the last of them the vault.
-    fn users(&self, cx: &Context, key: &str) -> Option<(VaultUrl, BTreeSet<User>)> {
+    pub fn users(&self, cx: &Context, key: &str) -> Option<(VaultUrl, BTreeSet<User>)> {
         let mut vaults = lock(&self.vaults);
         let InUse { url, users, .. } = vaults.get_mut(key)?;
         users.retain(|user| {
@@ -82,8 +80,7 @@ impl VaultReconciler {
         let Some((url, users)) = self.users(cx, key) else { return Ok(Next::OnChange) };
         let page = Arc::new(Notify::new());
         let heard = Arc::clone(&page);
-        let deadline = cx.options.deadline.unwrap_or(PROBE_DEADLINE).min(PROBE_DEADLINE);
-        let publisher = cx.publisher(&url)?.with_deadline(deadline);
+        let publisher = cx.publisher(&url)?.with_deadline(cx.check_deadline());
         let publisher = publisher.with_progress(Arc::new(move |_, _| heard.notify_one()));
         let mut seals = publisher.list();
         let outcome = tokio::select! {

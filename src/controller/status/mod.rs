@@ -8,6 +8,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::core::Selector;
 
 use self::standing::Standing;
+pub use self::standing::pending;
 pub use self::tally::{Counts, Tally};
 use super::api::{Finding, Forecast, PolicyStatus};
 use super::kind::Kind;
@@ -16,16 +17,28 @@ use super::note::{Note, Reason};
 use super::policy::{ActivePolicy, Vault};
 use super::verdict::overlap;
 use crate::text::count;
+use crate::ticket::Identity;
 
 const MAX_FINDINGS: usize = 20;
 
 /// The outcome of trying something; `None` until it has been tried.
 pub type Check = Option<Result<(), Note>>;
 
+/// Whether an identity may get secrets from a vault.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Access {
+    Granted,
+    Missing,
+    /// With why it cannot be checked.
+    Unknown(String),
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Checks {
     pub vault: Check,
     pub admission: Check,
+    /// For each identity, in each of the policy's vaults; `None` until it has been checked.
+    pub access: Vec<(Identity, Option<Access>)>,
     pub broken_watch: Option<Kind>,
 }
 
@@ -102,19 +115,12 @@ fn conditions(
         .or_else(|| rival(known, policy, clusters))
         .or_else(|| counts.first(Reason::PoliciesOverlap).cloned());
     let passes = |problem: Option<Note>| Some(problem.map_or(Ok(()), Err));
+    let checked = [checks.admission.clone(), vault.clone(), node_access(checks)];
     let ready =
-        all_of([passes(mistake), checks.admission.clone(), vault.clone(), passes(exposed(counts))]);
+        all_of([passes(mistake)].into_iter().chain(checked).chain([passes(exposed(counts))]));
 
-    let protecting = match policy.spec.as_ref().map(|spec| &spec.vault) {
-        Ok(Vault::Existing(_)) => Note::new(
-            Reason::NodeAccessNotChecked,
-            "machines are sealed, but the controller has not checked that the policy's identities \
-             may get secrets from a vault that it did not make",
-        ),
-        _ => Note::new(Reason::Protecting, ""),
-    };
     let all = [
-        ("Ready", protecting, ready),
+        ("Ready", protecting(policy, checks), ready),
         ("VaultReachable", Note::new(Reason::Reachable, ""), vault),
         ("AdmissionActive", Note::new(Reason::Active, ""), checks.admission.clone()),
     ];
@@ -141,6 +147,34 @@ fn conditions(
         }
     });
     all.into()
+}
+
+fn node_access(checks: &Checks) -> Check {
+    all_of(checks.access.iter().map(|(identity, access)| match access.as_ref()? {
+        Access::Missing => {
+            let message = format!(
+                "{identity} does not exist, or has no role that lets it get secrets from the \
+                 vault; mend spec.identities, or give it such a role"
+            );
+            Some(Err(Note::new(Reason::NodeAccessMissing, message)))
+        }
+        Access::Granted | Access::Unknown(_) => Some(Ok(())),
+    }))
+}
+
+/// What a true `Ready` says. In a vault that it made, the controller has granted the roles itself.
+fn protecting(policy: &ActivePolicy, checks: &Checks) -> Note {
+    let is_named = policy.spec.as_ref().is_ok_and(|spec| matches!(spec.vault, Vault::Existing(_)));
+    let unchecked = checks.access.iter().find_map(|(identity, access)| match access {
+        Some(Access::Unknown(why)) if is_named => Some(format!(
+            "machines are sealed, but it is not known whether {identity} may get secrets: {why}"
+        )),
+        _ => None,
+    });
+    match unchecked {
+        Some(message) => Note::new(Reason::NodeAccessNotChecked, message),
+        None => Note::new(Reason::Protecting, ""),
+    }
 }
 
 fn no_cluster(known: &Namespace, policy: &ActivePolicy, clusters: &[String]) -> Option<Note> {

@@ -1,5 +1,7 @@
 //! Where one machine stands under a policy.
 
+use kube::ResourceExt;
+
 use crate::controller::namespace::Namespace;
 use crate::controller::note::{Note, Reason};
 use crate::controller::plan::{Step, step};
@@ -58,7 +60,9 @@ pub fn standing(
         (Given::Stub, ..) if is_late => {
             unprotected("its scale set was built before this stub; replace the pool")
         }
-        (Given::Stub, ..) => (Standing::Sealed, verdict.violations()),
+        (Given::Stub, ..) => {
+            (Standing::Sealed, pending(known, machine, secret).or(verdict.violations()))
+        }
         (Given::Nothing, ..) if machine.deleting => return None,
         (Given::Nothing, Step::Hold(note), Outcome::Refuse(_)) => (Standing::Refused, Some(note)),
         (Given::Nothing, Step::Hold(note), _) => (Standing::Held, Some(note)),
@@ -68,6 +72,31 @@ pub fn standing(
             true => "its Secret was written before the policy applied; replace the pool",
             false => "its Secret was written before the policy applied; replace the machine",
         }),
+    })
+}
+
+/// For a pool whose scale set may still have an earlier stub.
+pub fn pending(known: &Namespace, pool: &Machine, secret: &Bootstrap) -> Option<Note> {
+    secret.previous.first()?;
+    let attached = known.vms.get(&pool.infrastructure).map_or(&[][..], |vm| &vm.identities);
+    let records = secret.previous.iter().map(|stub| {
+        let seal = known.seal_of(secret, stub).filter(|seal| !seal.is_revoked())?;
+        stub.is_for_any(attached).then(|| seal.name_any())
+    });
+    let remedy = "CAPZ sends the new stub with the next new image or rise in spec.replicas";
+    Some(match records.collect::<Option<Vec<_>>>() {
+        None => Note::new(
+            Reason::StubDead,
+            format!("its scale set may have a stub that new instances cannot open; {remedy}"),
+        ),
+        Some(names) => Note::new(
+            Reason::StubPending,
+            format!(
+                "its old stub works until the scale set has the new one, or you delete Seal {}; \
+                 {remedy}",
+                names.join(" and ")
+            ),
+        ),
     })
 }
 

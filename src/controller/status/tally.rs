@@ -7,6 +7,7 @@ use super::standing::{Standing, not_joined, standing};
 use crate::controller::namespace::Namespace;
 use crate::controller::note::{Note, Reason};
 use crate::controller::plan::boots_again;
+use crate::controller::policy::ActivePolicy;
 use crate::controller::view::{Given, Link, Machine};
 
 /// What one machine adds to one policy.
@@ -89,35 +90,7 @@ impl Tally {
 
         let mut new = Vec::new();
         for (name, policy) in &known.policies {
-            let Some(machine) = machine.filter(|m| policy.selects_cluster(known, &m.cluster))
-            else {
-                continue;
-            };
-            let Some((standing, note)) = standing(known, policy, machine) else { continue };
-            // A machine that is held for want of a policy shows in those that its cluster has left.
-            let is_stranded =
-                note.as_ref().is_some_and(|note| note.reason == Reason::PolicyMissing);
-            if !policy.selects(known, machine) && !is_stranded {
-                continue;
-            }
-            let overdue = overdue.as_ref().filter(|_| !policy.is_dry_run());
-            let failure = known.secret_of(machine).and_then(|s| self.failures.get(&s.name));
-            // A Secret that cannot be read must not keep the whole status from being written.
-            let is_unreadable = standing == Standing::Unread && failure.is_some();
-            let standing = if is_unreadable { Standing::Held } else { standing };
-            let urgent = failure.or(overdue.filter(|_| standing != Standing::Refused));
-            let finding = match urgent {
-                Some(note) => Some(Entry::Finding(standing.min(Standing::Held), note.clone())),
-                None => note.map(|note| Entry::Finding(standing, note)),
-            };
-            let entries = [
-                Some(Entry::Machine(standing)),
-                overdue.map(|_| Entry::NotJoined),
-                finding,
-                failure
-                    .filter(|_| machine.pool && standing == Standing::Sealed)
-                    .map(|_| Entry::RotationFailing),
-            ];
+            let entries = machine.and_then(|m| self.entries_of(known, policy, m, overdue.as_ref()));
             new.extend(entries.into_iter().flatten().map(|entry| (name.clone(), entry)));
         }
         if machine.is_none_or(|machine| machine.deleting || !boots_again(known, machine)) {
@@ -137,6 +110,44 @@ impl Tally {
             self.entries.insert(link.clone(), new);
         }
         Some(news.map(|note| (link, note)))
+    }
+
+    fn entries_of(
+        &self,
+        known: &Namespace,
+        policy: &ActivePolicy,
+        machine: &Machine,
+        overdue: Option<&Note>,
+    ) -> Option<Vec<Entry>> {
+        if !policy.selects_cluster(known, &machine.cluster) {
+            return None;
+        }
+        let (standing, note) = standing(known, policy, machine)?;
+        let reason = note.as_ref().map(|note| note.reason);
+        // A machine that is held for want of a policy shows in those that its cluster has left.
+        if !policy.selects(known, machine) && reason != Some(Reason::PolicyMissing) {
+            return None;
+        }
+        let overdue = overdue.filter(|_| !policy.is_dry_run());
+        let failure = known.secret_of(machine).and_then(|s| self.failures.get(&s.name));
+        // A Secret that cannot be read must not keep the whole status from being written.
+        let is_unreadable = standing == Standing::Unread && failure.is_some();
+        let standing = if is_unreadable { Standing::Held } else { standing };
+        let is_dead = reason == Some(Reason::StubDead);
+        let urgent = failure.or(note.as_ref().filter(|_| is_dead));
+        let urgent = urgent.or(overdue.filter(|_| standing != Standing::Refused));
+        let finding = match urgent {
+            Some(note) => Some(Entry::Finding(standing.min(Standing::Held), note.clone())),
+            None => note.map(|note| Entry::Finding(standing, note)),
+        };
+        let is_failing = machine.pool && standing == Standing::Sealed && failure.is_some();
+        let entries = [
+            Some(Entry::Machine(standing)),
+            overdue.map(|_| Entry::NotJoined),
+            finding,
+            (is_failing || is_dead).then_some(Entry::RotationFailing),
+        ];
+        Some(entries.into_iter().flatten().collect())
     }
 
     /// Runs a machine's clock from when it has bootstrap data, and again after each new node.

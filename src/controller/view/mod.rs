@@ -11,8 +11,8 @@ use kube::ResourceExt;
 use kube::api::{DynamicObject, ObjectMeta};
 use serde_json::Value;
 
-pub use self::secret::{Bootstrap, Given, MAX_SECRET, SecretMeta, data};
-use super::api::OPT_OUT;
+pub use self::secret::{Bootstrap, Given, MAX_SECRET, SecretMeta, StubView, data, tickets};
+use super::api::{OPT_OUT, REKEY};
 use crate::ticket::Identity;
 
 const PAUSED: &str = "cluster.x-k8s.io/paused";
@@ -102,6 +102,7 @@ pub struct Machine {
     pub secret_name: Option<String>,
     pub infrastructure: Link,
     pub opts_out: bool,
+    pub rekey: Option<String>,
     /// Paused, or being moved.
     pub paused: bool,
     pub deleting: bool,
@@ -140,6 +141,7 @@ impl Machine {
             infrastructure: Link::read(&spec["infrastructureRef"]).unwrap_or_default(),
             opts_out: object.annotations().get(OPT_OUT).is_some_and(|value| value == "true")
                 || template["metadata"]["annotations"][OPT_OUT] == "true",
+            rekey: object.annotations().get(REKEY).filter(|_| pool).cloned(),
             paused: has(meta, PAUSED) || is_moving(meta),
             deleting: meta.deletion_timestamp.is_some(),
             has_provider_id: text(&outer["providerID"]).is_some(),
@@ -160,20 +162,20 @@ pub struct Vm {
     pub identities: Vec<Identity>,
     pub has_ephemeral_disk: bool,
     /// CAPZ never builds a VM for an AzureMachine that has one.
-    pub has_provider_id: bool,
+    pub provider_id: Option<String>,
 }
 
 impl Vm {
     pub fn read(object: &DynamicObject) -> Option<Self> {
         let spec = &object.data["spec"];
+        let disk = spec.get("osDisk").unwrap_or(&spec["template"]["osDisk"]);
         // CAPZ ignores the list under any other kind of identity.
         let listed = spec["userAssignedIdentities"].as_array().into_iter().flatten();
         let attached = listed.filter(|_| spec["identity"] == "UserAssigned");
         Some(Self {
-            has_provider_id: text(&spec["providerID"]).is_some_and(|id| is_own(object, &id)),
-            has_ephemeral_disk: spec["osDisk"]["diffDiskSettings"].is_object(),
-            operating_system: text(&spec["osDisk"]["osType"])
-                .or(text(&spec["template"]["osDisk"]["osType"])),
+            provider_id: text(&spec["providerID"]).filter(|id| is_own(object, id)),
+            has_ephemeral_disk: disk["diffDiskSettings"].is_object(),
+            operating_system: text(&disk["osType"]),
             identities: attached.filter_map(|id| id["providerID"].as_str()?.parse().ok()).collect(),
         })
     }

@@ -6,9 +6,10 @@ use kube::api::DynamicObject;
 use zeroize::Zeroizing;
 
 use super::{Link, is_moving};
-use crate::Stub;
-use crate::controller::api::{CLUSTER_NAME, PAYLOAD, VALUE, WRITER};
+use crate::controller::api::{CLUSTER_NAME, PAYLOAD, PREVIOUS, VALUE, WRITER};
 use crate::controller::inspector::Contents;
+use crate::ticket::Identity;
+use crate::{Stub, Ticket};
 
 const BOOTSTRAP_GROUP: &str = "bootstrap.cluster.x-k8s.io/";
 /// The most data that the API server stores in a Secret.
@@ -61,16 +62,36 @@ impl Given {
     }
 }
 
+/// A stub without its key.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StubView {
+    /// The seal's name in its vault.
+    pub seal: String,
+    pub identities: Vec<Identity>,
+}
+
+impl StubView {
+    pub fn is_for_any(&self, identities: &[Identity]) -> bool {
+        self.identities.iter().any(|identity| identities.contains(identity))
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Bootstrap {
     pub meta: SecretMeta,
     pub given: Given,
+    /// `None` without a stub.
+    pub stub: Option<StubView>,
+    /// A pool's earlier stubs, while its scale set may have one of them.
+    pub previous: Vec<StubView>,
     /// Whether there is a payload under our own key.
     pub holds: bool,
     /// The bytes of all its data but a stub.
     pub size: usize,
     /// `None` without a payload, and until the inspector has answered.
     pub contents: Option<Contents>,
+    /// If the leader wrote this version, the one before it, which the watch may still show.
+    pub written_over: Option<String>,
 }
 
 impl Bootstrap {
@@ -82,11 +103,27 @@ impl Bootstrap {
         let size = all.filter(|(key, _)| *key != other).filter_map(|(_, text)| text.as_str());
         let size = size.map(|text| text.trim_end_matches('=').len() * 3 / 4).sum();
         let holds = secret.data["data"][PAYLOAD].is_string();
-        Some((Self { meta, given, holds, size, contents: None }, data(secret, own)))
+        let view = |ticket: Ticket| StubView {
+            seal: ticket.claim.name.to_string(),
+            identities: ticket.identities,
+        };
+        let stub = (given == Given::Stub).then(|| tickets(secret, VALUE).pop()).flatten().map(view);
+        let previous = tickets(secret, PREVIOUS).into_iter().map(view).collect();
+        Some((
+            Self { meta, given, stub, previous, holds, size, contents: None, written_over: None },
+            data(secret, own),
+        ))
     }
 }
 
 /// One key of a Secret.
 pub fn data(secret: &DynamicObject, key: &str) -> Option<Zeroizing<Vec<u8>>> {
     BASE64_STANDARD.decode(secret.data["data"][key].as_str()?).ok().map(Zeroizing::new)
+}
+
+/// The tickets under one key of a Secret, each of which has a line.
+pub fn tickets(secret: &DynamicObject, key: &str) -> Vec<Ticket> {
+    let text = data(secret, key).unwrap_or_default();
+    let lines = text.split(|&byte| byte == b'\n').filter(|line| line.starts_with(b"bootseal-"));
+    lines.filter_map(|line| Ticket::find(line).ok()).collect()
 }

@@ -7,14 +7,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
-use serde_json::Value;
 use uuid::Uuid;
 
 pub use vault::vault_name;
 
 use super::{Error, Publisher, SealOptions};
 use crate::Payload;
-use crate::azure::arm::ResourceManager;
+use crate::azure::arm::{ResourceManager, text};
 use crate::azure::budget::Budget;
 use crate::azure::{Network, TokenCredential};
 use crate::net::retry::{Call, Side};
@@ -240,8 +239,4 @@ impl Provisioner {
         }
         Ok(())
     }
-}
-
-fn text<'a>(resource: &'a Value, pointer: &str) -> &'a str {
-    resource.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
 }

@@ -762,6 +762,11 @@
                     "description": "Whether it is a MachinePool.",
                     "type": "boolean"
                   },
+                  "rekey": {
+                    "description": "The pool's annotation capi.bootseal/rekey at the time.",
+                    "nullable": true,
+                    "type": "string"
+                  },
                   "secretName": {
                     "description": "The bootstrap Secret.",
                     "type": "string"
