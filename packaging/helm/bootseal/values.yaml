@@ -1,5 +1,5 @@
 image:
-  # Where you pushed the image of packaging/Containerfile. Required.
+  # Where you pushed the image that packaging/build-image makes. Required.
   repository: ""
   # By default the chart's appVersion.
   tag: ""
