@@ -128,21 +128,32 @@ def fleet(plane: Plane, sizes: list[int], more: int = 100) -> None:
 
 
 def admission(plane: Plane, count: int) -> None:
-    """What the API server waits for the webhook, by its own histogram, during a burst."""
+    """The time to an answer during a burst, by the controller's histogram and the API server's."""
 
-    def buckets() -> dict[float, float]:
-        name = "apiserver_admission_webhook_admission_duration_seconds_bucket"
-        found: dict[float, float] = collections.Counter()
-        for line in plane.api.send("GET", "/metrics")["message"].splitlines():
-            if line.startswith(name) and "hold.capi.bootseal" in line:
-                found[float(line.split('le="')[1].split('"')[0])] += float(line.split()[-1])
+    def buckets(metrics: str, name: str, label: str = "") -> collections.Counter[float]:
+        found: collections.Counter[float] = collections.Counter()
+        for line in metrics.splitlines():
+            if line.startswith(f"{name}_seconds_bucket") and label in line:
+                found[float(line.split('le="')[1].split('"')[0])] += int(float(line.split()[-1]))
         return found
 
-    before = buckets()
+    def both() -> dict[str, collections.Counter[float]]:
+        theirs = plane.api.send("GET", "/metrics")["message"]
+        name = "apiserver_admission_webhook_admission_duration"
+        return {
+            "the controller": buckets(plane.controller.get("/metrics"), "bootseal_admission"),
+            "the API server": buckets(theirs, name, "hold.capi.bootseal"),
+        }
+
+    before = both()
     burst(plane, "admission", count, ONE_SECRET, sealed=True)
-    calls = {limit: number - before[limit] for limit, number in sorted(buckets().items())}
-    shares = (f"{n / calls[math.inf]:.1%} in {limit * 1000:.0f} ms" for limit, n in calls.items())
-    print(f"admission in a burst of {count}: {', '.join(list(shares)[:3])}")
+    for witness, after in both().items():
+        calls = after - before[witness]
+        limits = sorted(limit for limit in after if 0.025 <= limit <= 0.1)
+        shares = (
+            f"{calls[limit] / calls[math.inf]:.1%} in {limit * 1000:.0f} ms" for limit in limits
+        )
+        print(f"admission in a burst of {count}, by {witness}: {', '.join(shares)}")
 
 
 def floor(writes: int, latency: float) -> float:

@@ -19,12 +19,12 @@ jobs:
       fail-fast: false
       matrix:
         # `recordings` is not here: its files are not part of the project.
-        steps: [lint unit handoff advisories, boot-all, vm, sdk guide, packages, kubernetes]
+        steps: [lint unit handoff advisories, boot-all, vm, sdk guide, packages, kubernetes, cluster-api]
     steps:
       - uses: actions/checkout@11bd71901bbe5b1630ceea73d27597364c9af683 # v4.2.2
         with:
           persist-credentials: false
-          # The boot suite builds the first release's agent from its commit.
+          # Two suites build the first release's programs from its commit.
           fetch-depth: 0
       - run: conda create --yes --prefix "$RUNNER_TEMP/mamba" --override-channels -c conda-forge micromamba
       # The suites boot containers, and need Debian 12 as their host.

@@ -4,13 +4,12 @@ After every test: the stand-in for CAPZ saw no plaintext that the test did not e
 leaked, and deleting the cluster leaves the vault empty.
 """
 
-import base64
 import itertools
-import json
 
 import pytest
+from rig.leaks import assert_no_leak
 from rig.plane import STUB, Plane
-from rig.providers import CANARY, Tenant, ticket
+from rig.providers import CANARY, Tenant
 from support.emulator import Emulator
 from support.isolation import wait_for
 
@@ -48,34 +47,11 @@ def other_plane(azure, tmp_path_factory):
         plane.close()
 
 
-def in_base64(text):
-    """The digits that show in any base64 that holds `text`, for each of its three alignments."""
-    return [base64.b64encode(b"\0" * shift + text.encode())[4:-4].decode() for shift in range(3)]
-
-
-def assert_no_leak(tenant, stubs):
-    plane = tenant.plane
-    texts = {log.name: log.read_text() for log in plane.folder.glob("*.log")}
-    for kind in ["Event", "SealPolicy", "SealBinding", "Seal", "SealVault"]:
-        texts[kind] = json.dumps(tenant.list(kind))
-    for replica in plane.replicas:
-        assert "has started" in texts[replica.log.name]
-        assert "panicked" not in texts[replica.log.name]
-        assert "is forbidden: User" not in texts[replica.log.name]
-        if replica.is_running():
-            texts[f"metrics {replica.health}"] = replica.get("/metrics")
-    words = [CANARY, "bootseal-ticket:", "PRIVATE KEY-----", "emulator-secret", "eyJhbGciOi"]
-    words += [ticket(stub)["key"] for stub in list(stubs)[:10]]
-    needles = words + [digits for word in words for digits in in_base64(word)]
-    for source, text in texts.items():
-        assert not [needle for needle in needles if needle in text], f"a leak in {source}"
-
-
 def finish(tenant):
     values = tenant.plane.watcher.values(tenant.namespace)
     stubs = {value for _, value in values if value.startswith(STUB)}
     assert {name for name, value in values if value not in stubs} == tenant.plain
-    assert_no_leak(tenant, stubs)
+    assert_no_leak(tenant.plane, tenant.namespace, stubs, [CANARY])
 
 
 def dismantle(tenant):

@@ -9,8 +9,9 @@ import time
 
 import pytest
 from rig.api import Refused
-from rig.plane import SYSTEM, certificate, succeeds
+from rig.plane import SYSTEM
 from rig.providers import CLUSTER, CLUSTER_NAME, payload, ticket
+from rig.server import certificate, succeeds
 from support.isolation import wait_for
 
 OUTAGE = {"service": "vault", "action": {"answer": {"status": 503}}}
@@ -195,3 +196,34 @@ def test_sigterm_finishes_the_upload_and_gives_up_the_lease(tenant, plane, azure
     assert plane.controller.process.wait(20) == 0
     assert tenant.fetch(tenant.value("node")) == data
     assert "holderIdentity" not in plane.api.get("Lease", SYSTEM, "bootseal")["spec"]
+
+
+def test_a_failed_seal_is_undone_by_name_and_costs_no_listing(tenant, plane, azure):
+    plane.controller.kill()
+    plane.serve(plane.replica("--check-interval=1h", "--sweep-interval=1h"))
+    tenant.policy()
+
+    def listings():
+        return [r for r in azure.requests(service="vault") if r["path"].endswith("secrets")]
+
+    before = listings()
+    assert before
+    refusal = {"service": "vault", "method": "PUT", "times": 3, "after_effect": True}
+    azure.configure(faults=[{**refusal, "action": {"answer": {"status": 400}}}])
+    tenant.sealed("node")
+    assert listings() == before
+    assert len(azure.state()["secrets"]) == 1
+    plane.controller.kill()
+
+
+def test_the_first_failed_attempt_shows_long_before_the_upload_gives_up(tenant, plane, azure):
+    plane.controller.kill()
+    plane.serve(plane.replica("--check-interval=1h", "--deadline=5m"))
+    tenant.policy()
+    azure.configure(faults=[OUTAGE])
+    tenant.machine("node")
+    tenant.write("node", payload())
+    tenant.await_condition("VaultReachable", "False")
+    azure.configure(faults=[])
+    tenant.stub("node")
+    plane.controller.kill()

@@ -1,4 +1,4 @@
-"""Pausing, moving and uninstalling, and the chart itself."""
+"""Pausing and uninstalling, and the chart itself."""
 
 import base64
 import subprocess
@@ -7,17 +7,9 @@ import time
 import pytest
 import yaml
 from rig.api import Refused
-from rig.plane import CHART, SYSTEM, run
-from rig.providers import (
-    CONTROL_PLANE,
-    HELD,
-    MOVED,
-    SUBSCRIPTION,
-    copy,
-    delete_for_move,
-    payload,
-    ticket,
-)
+from rig.plane import CHART, SYSTEM
+from rig.providers import HELD, payload, ticket
+from rig.server import run
 from support.emulator import PROGRAMS
 from support.isolation import wait_for
 
@@ -47,49 +39,6 @@ def test_a_paused_cluster_is_left_alone(tenant, azure):
     assert tenant.fetch(tenant.stub("new")) == data
     wait_for("the rotation", lambda: tenant.fetch(pool) == rotated)
     tenant.await_event("joined", "CleanedUp")
-
-
-def test_a_move_that_is_resumed_loses_and_reseals_nothing(tenants, other_plane, azure):
-    source = tenants()
-    source.machine("older", attached=None)
-    source.write("older", older := payload())
-    source.plain.add("older")
-    source.patch("AzureMachine", "older", {"spec": {"providerID": "azure:///vm"}})
-    place = {"subscriptionID": SUBSCRIPTION, "resourceGroup": "example-rg"}
-    source.policy(until="VaultReachable", vault={"create": place})
-    payloads = {"booting": payload(filler=40_000), "pool": payload(), "joined": payload()}
-    stubs = {
-        name: source.sealed(name, data, pool=name == "pool", labels={CONTROL_PLANE: ""})
-        for name, data in payloads.items()
-    }
-    source.join("joined")
-    source.await_event("joined", "CleanedUp")
-    target = tenants(source.namespace, on=other_plane("v1beta2"), cluster=False)
-
-    source.pause()
-    held = azure.state()["secrets"]
-    deletions = azure.requests(service="arm", method="DELETE")
-    copy(source, target, MOVED[:5])
-    copy(source, target)
-    target.await_condition("AdmissionActive")
-    copy(source, target)
-    delete_for_move(source)
-    target.pause(False)
-    target.join("joined")
-    target.await_condition("VaultReachable")
-    target.await_plain("older", older)
-    target.await_counts(sealed=3, unprotected=1, awaitingCleanup=1)
-
-    assert azure.state()["secrets"] == held
-    assert azure.requests(service="arm", method="DELETE") == deletions
-    assert target.plane.controller.metric('actions_total{action="seal"}') == 0
-    for name, data in payloads.items():
-        assert (target.value(name), target.value(name, HELD)) == (stubs[name], data)
-    assert target.fetch(stubs["booting"]) == payloads["booting"]
-    target.write("pool", rotated := payload())
-    wait_for("the rotation", lambda: target.fetch(stubs["pool"]) == rotated)
-    target.join("booting")
-    target.await_event("booting", "CleanedUp")
 
 
 def test_a_record_that_a_move_missed_goes_without_its_seal(tenant, azure):

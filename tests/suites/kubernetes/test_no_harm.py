@@ -7,8 +7,8 @@ import time
 
 import pytest
 from rig.api import Refused
-from rig.plane import succeeds
 from rig.providers import CLUSTER_NAME, HELD, payload
+from rig.server import succeeds
 from support.isolation import wait_for
 
 BUILT = {"spec": {"providerID": "azure:///scale-sets/pool"}}

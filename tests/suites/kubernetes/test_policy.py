@@ -6,7 +6,7 @@ import re
 import pytest
 import yaml
 from rig.api import Refused
-from rig.plane import EXEMPT_NAMESPACE, certificate
+from rig.plane import EXEMPT_NAMESPACE
 from rig.providers import (
     CANARY,
     CONTROL_PLANE,
@@ -16,6 +16,7 @@ from rig.providers import (
     payload,
     ticket,
 )
+from rig.server import certificate
 from support.emulator import REPOSITORY
 from support.isolation import wait_for
 

@@ -78,30 +78,6 @@ def test_rotations_faster_than_the_vault_end_on_the_last(tenant, azure):
     assert len(tenant.list("Seal")) == 1
 
 
-def test_a_pool_whose_seal_was_revoked_gets_a_new_stub(tenant, azure):
-    tenant.policy()
-    first = tenant.sealed("pool", pool=True)
-    azure.bootseal("revoke", "-", stdin=first)
-    tenant.write("pool", data := payload())
-    wait_for("a new stub", lambda: tenant.value("pool") != first)
-    assert tenant.fetch(tenant.stub("pool")) == data
-    tenant.await_event("pool", "SealLost")
-
-
-def test_a_pool_whose_identity_is_swapped_gets_a_new_stub_and_counts_as_unprotected(tenant):
-    tenant.policy(identities=[identity("reader"), identity("node")])
-    first = tenant.sealed("pool", old := payload(), pool=True)
-    tenant.await_counts(sealed=1, unprotected=0)
-    swap = {"providerID": "azure:///scale-sets/pool", **tenant.attachment("node")}
-    tenant.patch("AzureMachinePool", "pool", {"spec": swap})
-    time.sleep(0.5)
-    tenant.write("pool", data := payload())
-    wait_for("a new stub", lambda: tenant.value("pool") != first)
-    assert (tenant.fetch(tenant.stub("pool")), tenant.fetch(first)) == (data, old)
-    tenant.await_counts(sealed=0, unprotected=1)
-    assert "replace the pool" in tenant.status()["findings"][0]["message"]
-
-
 def test_the_providers_second_write_neither_wipes_the_stub_nor_seals_again(tenant, azure):
     tenant.policy()
     stub = tenant.sealed("node", first := payload())

@@ -122,3 +122,12 @@ def test_an_event_gives_no_remedy_for_the_command_line(tenant, azure):
     tenant.machine("node")
     tenant.write("node", payload())
     assert "--" not in tenant.await_event("node", "AzureError")
+
+
+def test_a_dry_run_counts_a_machine_that_shares_an_unselected_ones_secret(tenant):
+    tenant.machine("owner")
+    tenant.write("owner", payload())
+    tenant.plain.add("owner")
+    tenant.machine("sharer", bootstrap={"dataSecretName": "owner"}, labels={"chosen": "yes"})
+    tenant.policy(until=None, dryRun=True, selector={"matchLabels": {"chosen": "yes"}})
+    wait_for("the forecast", lambda: tenant.status().get("dryRun", {}).get("sealed") == 1, 30)

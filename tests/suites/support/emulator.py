@@ -1,5 +1,6 @@
 """`bootseal emulate` as a child process, and the programs pointed at it."""
 
+import contextlib
 import http.client
 import json
 import os
@@ -16,7 +17,7 @@ REPOSITORY = Path(__file__).resolve().parents[3]
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", REPOSITORY / "target"))
 CACHE = Path(os.environ["BOOTSEAL_TEST_CACHE"])
 PROGRAMS = Path(os.environ.get("BOOTSEAL_TEST_PROGRAMS", TARGET / "debug"))
-# `need_released_agent`, in install.sh, builds it.
+# `need_released`, in install.sh, builds it.
 RELEASED_AGENT = CACHE / "released-agent/bootseal-agent"
 
 
@@ -72,11 +73,10 @@ class Emulator:
     def requests(self, **wanted):
         return [r for r in self.state()["requests"] if wanted.items() <= r.items()]
 
-    def put_secrets(self, secrets):
-        """Fills the vault directly, from pairs of a name and a request's body."""
+    def _as_operator(self, audience):
+        """A connection, and the headers that log it in."""
         trust = ssl.create_default_context(cafile=self.ca_file)
         connection = http.client.HTTPSConnection("127.0.0.1", self.port, context=trust)
-        audience = self.variables["BOOTSEAL_VAULT_SUFFIX"].split(":")[0]
         form = {
             "client_id": self.variables["AZURE_CLIENT_ID"],
             "client_secret": self.variables["AZURE_CLIENT_SECRET"],
@@ -84,12 +84,36 @@ class Emulator:
         }
         login = f"/{self.variables['AZURE_TENANT_ID']}/oauth2/v2.0/token"
         connection.request("POST", login, urllib.parse.urlencode(form))
-        token = {"Authorization": f"Bearer {json.load(connection.getresponse())['access_token']}"}
+        token = json.load(connection.getresponse())["access_token"]
+        return connection, {"Authorization": f"Bearer {token}"}
+
+    def put_secrets(self, secrets):
+        """Fills the vault directly, from pairs of a name and a request's body."""
+        connection, token = self._as_operator(self.variables["BOOTSEAL_VAULT_SUFFIX"].split(":")[0])
         for name, body in secrets:
             connection.request("PUT", f"/secrets/{name}?api-version=7.5", json.dumps(body), token)
             response = connection.getresponse()
             assert response.status == 200, response.read()
             response.read()
+
+    def arm(self, method, path, body=None):
+        """One call to Resource Manager, which must succeed."""
+        connection, token = self._as_operator("management.localhost")
+        with contextlib.closing(connection):
+            connection.request(method, f"{path}?api-version=2026-02-01", json.dumps(body), token)
+            response = connection.getresponse()
+            assert response.status < 300, response.read()
+            return json.loads(response.read() or "null")
+
+    def fetch(self, stub, *options):
+        """Runs the real agent on a stub, with nothing but a node's identity."""
+        names = ["BOOTSEAL_IMDS_ENDPOINT", "BOOTSEAL_VAULT_SUFFIX", "BOOTSEAL_CA_FILE"]
+        env = {name: self.variables[name] for name in names}
+        command = [PROGRAMS / "bootseal-agent", "fetch", "--ticket=-", "--output=-", *options]
+        return subprocess.run(command, input=stub, env=env, capture_output=True)
+
+    def is_revoked(self, stub):
+        return self.fetch(stub, "--deadline=0s").returncode == 66
 
     def is_empty(self):
         state = self.state()

@@ -55,6 +55,29 @@ need_conda() {
     PATH=$PATH:$prefix/bin
 }
 
+# need_go NAME MODULE@VERSION PACKAGE...: builds programs of a Go module with the dependencies that
+# it pins, into NAME/bin, and keeps its source in NAME/source
+need_go() {
+    local folder=$BOOTSEAL_TEST_CACHE/$1 module=$2 package
+    shift 2
+    [ "$(cat "$folder/wanted" 2>/dev/null)" != "$module $*" ] || return 0
+    command -v go >/dev/null || need_conda go go-nocgo=1.26
+    rm -rf "$folder"
+    mkdir -p "$folder/bin"
+    go mod download "$module"
+    cp -r --no-preserve=mode "$(go env GOMODCACHE)/$module" "$folder/source"
+    (
+        cd "$folder/source" || exit
+        # `go install` refuses a module that names a nested one by its folder, as Cluster API does.
+        sed -i -E "s|(\S+) => \./\S+|\1 => \1 ${module#*@}|" go.mod
+        for package; do
+            go build -mod=mod -gcflags='all=-l -dwarf=false' -ldflags='-s -w' \
+                -o "../bin/${package%=*}" "./${package#*=}"
+        done
+    )
+    echo "$module $*" >"$folder/wanted"
+}
+
 # need_roots NAME "SUITE..." [PACKAGE...]: Debian with cloud-init, as a folder for each suite
 need_roots() {
     need_debian mmdebstrap debian-archive-keyring openssh-client openssl e2fsprogs
@@ -78,11 +101,11 @@ need_images() {
     need_roots containers "bookworm trixie forky"
 }
 
-# The agent of the last release, whose disks and stubs must go on working. The checkout must have
-# that commit, so a shallow clone will not do.
-need_released_agent() {
-    local commit=5cb2d6d folder=$BOOTSEAL_TEST_CACHE/released-agent
-    export BOOTSEAL_TEST_RELEASED_AGENT=$folder/bootseal-agent
+# need_released agent|controller: that program of the last release, with its unit and its chart.
+# What it stored must go on working. The checkout must have that commit, so a shallow clone will
+# not do.
+need_released() {
+    local commit=5cb2d6d folder=$BOOTSEAL_TEST_CACHE/released-$1
     if [ "$(cat "$folder/wanted" 2>/dev/null)" != $commit ]; then
         rm -rf "$folder"
         mkdir -p "$folder/source"
@@ -90,9 +113,8 @@ need_released_agent() {
         # The checkout's own target folder holds a program of the same name.
         CARGO_TARGET_DIR=$folder/source/target CARGO_PROFILE_DEV_DEBUG=false \
             cargo build --locked --quiet --manifest-path "$folder/source/Cargo.toml" \
-            --no-default-features --features agent --bin bootseal-agent
-        mv "$folder/source/target/debug/bootseal-agent" "$folder"
-        mv "$folder/source/systemd/bootseal-agent.service" "$folder"
+            --no-default-features --features "$1" --bin "bootseal-$1"
+        mv "$folder"/source/{"target/debug/bootseal-$1",systemd/bootseal-agent.service,packaging} "$folder"
         rm -rf "$folder/source"
         echo $commit >"$folder/wanted"
     fi

@@ -39,11 +39,15 @@ def assert_isolated():
 
 @functools.cache
 def name_the_vault():
-    """Lets the programs that this thread starts resolve the machines' vault, to loopback."""
+    resolve_to_loopback(f"emulator.{VAULT_DOMAIN}")
+
+
+def resolve_to_loopback(*names):
+    """For the programs that this thread starts."""
     _libc("unshare", CLONE_NEWNS)
     subprocess.run(["mount", "--make-rprivate", "/"], check=True)
     with tempfile.NamedTemporaryFile("w") as hosts:
-        print(f"127.0.0.1 localhost emulator.{VAULT_DOMAIN}", file=hosts, flush=True)
+        print("127.0.0.1 localhost", *names, file=hosts, flush=True)
         os.chmod(hosts.name, 0o644)
         subprocess.run(["mount", "--bind", hosts.name, "/etc/hosts"], check=True)
 
@@ -79,10 +83,10 @@ class Namespace:
         subprocess.run(self.command("ip", "-batch", "-"), input=batch, text=True, check=True)
 
 
-def wait_for(what, condition, seconds=60):
+def wait_for(what, condition, seconds=60, pause=0.05):
     """Returns the condition's first true value."""
     end = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < end, f"gave up after {seconds} s waiting for {what}"
-        time.sleep(0.05)
+        time.sleep(pause)
     return value

@@ -47,10 +47,10 @@ class Refused(Exception):
 
 
 class Api:
-    def __init__(self, port, ca_file, token, contract):
+    def __init__(self, port, ca_file, token, versions):
         self.port, self.token = port, token
         self.tls = ssl.create_default_context(cafile=ca_file)
-        self.versions = BUILT_IN | {k: f"{group}/{contract}" for k, group in STAND_INS.items()}
+        self.versions = BUILT_IN | versions
         self.local = threading.local()
 
     def connect(self):

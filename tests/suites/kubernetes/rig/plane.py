@@ -5,52 +5,24 @@ import contextlib
 import http.client
 import json
 import os
-import socket
 import subprocess
 import threading
 import time
 import urllib.request
 from pathlib import Path
 
-from rig.api import STAND_INS, Api, Refused, plural
+from rig.api import STAND_INS, plural
+from rig.server import PORTS, Server, certificate, succeeds
 from support.emulator import PROGRAMS, REPOSITORY
-from support.isolation import assert_isolated, wait_for
+from support.isolation import wait_for
 
 CHART = REPOSITORY / "packaging/helm/bootseal"
 SYSTEM = "bootseal-system"
-USERS = ["admin", "provider", "mover", "trusted"]
+# A vault that policies may name, for a test to make.
+PROVISIONED = "provisioned"
 AGENT_URL = "https://downloads.example.com/bootseal-agent"
 EXEMPT_NAMESPACE = "exempt-by-the-operator"
 STUB = b'Content-Type: multipart/mixed; boundary="bootseal-stub"\n'
-# Below the range that the kernel gives to outgoing connections.
-PORTS = iter(range(20000, 30000))
-
-
-def run(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, **options)
-    assert done.returncode == 0, f"{command[0]}: {done.stderr}"
-    return done.stdout
-
-
-def certificate(folder):
-    """Writes a self-signed tls.crt and tls.key, and returns the first."""
-    folder.mkdir(exist_ok=True)
-    run(
-        *("openssl", "req", "-x509", "-nodes", "-days", "1"),
-        *("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"),
-        *("-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"),
-        *("-addext", "basicConstraints=critical,CA:FALSE"),
-        *("-keyout", folder / "tls.key", "-out", folder / "tls.crt"),
-    )
-    return (folder / "tls.crt").read_text()
-
-
-def succeeds(call):
-    try:
-        call()
-    except (OSError, Refused):
-        return False
-    return True
 
 
 class Replica:
@@ -71,7 +43,7 @@ class Replica:
         env = {**plane.azure.env, "KUBECONFIG": plane.account(pod["serviceAccountName"])}
         env["AZURE_FEDERATED_TOKEN_FILE"] = str(plane.folder / "federated-token")
         (plane.folder / "federated-token").write_text(env.pop("AZURE_CLIENT_SECRET"))
-        command = [PROGRAMS / "bootseal-controller", *given, *own]
+        command = [*plane.program, *given, *own]
         self.process = plane.start(self.log.stem, command, env)
         wait_for("a ready replica", lambda: succeeds(lambda: self.get("/readyz")), 20)
 
@@ -122,17 +94,23 @@ class Watcher(threading.Thread):
         return [(name, value) for at, name, value, _ in self.seen if at == namespace and value]
 
 
-class Plane(contextlib.ExitStack):
+class Plane(Server):
+    """Cluster API's kinds are defined by stand-ins, in the API version `contract`."""
+
+    FLAGS = {"enable-admission-plugins": "OwnerReferencesPermissionEnforcement"}
+
     def __init__(self, folder, azure, contract="v1beta2", arguments=()):
-        super().__init__()
-        assert_isolated()
-        self.folder, self.azure, self.contract, self.arguments = folder, azure, contract, arguments
-        self.port, self.replicas = next(PORTS), []
+        super().__init__(folder, {k: f"{group}/{contract}" for k, group in STAND_INS.items()})
+        self.azure, self.contract, self.arguments, self.replicas = azure, contract, arguments, []
+        self.chart, self.program = CHART, [PROGRAMS / "bootseal-controller"]
 
     def __enter__(self):
         try:
-            self.start_servers()
-            self.install()
+            certificate(self.folder / "api")
+            self.start_servers(self.FLAGS | self.audit_flags())
+            self.install_providers()
+            self.install_chart()
+            self.start_controllers("garbagecollector", "clusterrole-aggregation")
             self.watcher = Watcher(self.api)
             self.serve(self.replica())
         except BaseException:
@@ -140,56 +118,14 @@ class Plane(contextlib.ExitStack):
             raise
         return self
 
-    def start(self, name, command, env=None):
-        log = self.enter_context((self.folder / f"{name}.log").open("w"))
-        process = subprocess.Popen(command, env=env, stdout=log, stderr=log)
-        self.callback(process.wait)
-        self.callback(process.kill)
-        return process
-
-    def start_servers(self):
-        folder, etcd = self.folder, next(PORTS)
-        client, peer = f"http://127.0.0.1:{etcd}", f"http://127.0.0.1:{next(PORTS)}"
-        # In memory, so that a busy disk does not decide the outcome. The mount is this test's own.
-        (folder / "etcd").mkdir()
-        run("mount", "-t", "tmpfs", "tmpfs", folder / "etcd")
-        self.callback(run, "umount", folder / "etcd")
-        self.start(
-            "etcd",
-            ["etcd", f"--data-dir={folder}/etcd/data", f"--initial-cluster=default={peer}"]
-            + [f"--listen-client-urls={client}", f"--advertise-client-urls={client}"]
-            + [f"--listen-peer-urls={peer}", f"--initial-advertise-peer-urls={peer}"],
-        )
-        wait_for("etcd", lambda: succeeds(lambda: socket.create_connection(("127.0.0.1", etcd))))
-        certificate(folder / "api")
-        (folder / "users").write_text("".join(f"{u},{u},{u},system:masters\n" for u in USERS))
+    def audit_flags(self):
         rule = {"level": "Metadata", "resources": [{"resources": ["secrets"]}]}
         audit = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [rule]}
-        (folder / "audit.json").write_text(json.dumps({**audit, "omitStages": ["RequestReceived"]}))
-        flags = {
-            "etcd-servers": client,
-            "bind-address": "127.0.0.1",
-            "advertise-address": "127.0.0.1",
-            "secure-port": self.port,
-            "endpoint-reconciler-type": "none",
-            "service-cluster-ip-range": "192.0.2.0/24",
-            "tls-cert-file": folder / "api/tls.crt",
-            "tls-private-key-file": folder / "api/tls.key",
-            "service-account-issuer": "https://127.0.0.1",
-            "service-account-key-file": folder / "api/tls.crt",
-            "service-account-signing-key-file": folder / "api/tls.key",
-            "token-auth-file": folder / "users",
-            "authorization-mode": "RBAC",
-            "enable-admission-plugins": "OwnerReferencesPermissionEnforcement",
-            "audit-policy-file": folder / "audit.json",
-            "audit-log-path": folder / "audit.log",
-        }
-        self.start("api", ["kube-apiserver", *(f"--{k}={v}" for k, v in flags.items())])
-        self.api = self.user("admin")
-        wait_for("the API server", lambda: succeeds(lambda: self.api.send("GET", "/readyz")))
-        self.admin = self.kubeconfig("admin", "admin")
+        policy = self.folder / "audit.json"
+        policy.write_text(json.dumps({**audit, "omitStages": ["RequestReceived"]}))
+        return {"audit-policy-file": policy, "audit-log-path": self.folder / "audit.log"}
 
-    def install(self):
+    def install_providers(self):
         for kind, group in STAND_INS.items():
             schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
             version = {"name": self.contract, "served": True, "storage": True}
@@ -197,12 +133,14 @@ class Plane(contextlib.ExitStack):
             names = {"kind": kind, "plural": plural(kind)}
             spec = {"group": group, "names": names, "scope": "Namespaced", "versions": [version]}
             self.api.create("CustomResourceDefinition", None, f"{plural(kind)}.{group}", spec=spec)
+
+    def install_chart(self):
         labels = {"pod-security.kubernetes.io/warn": "restricted"}
         self.api.create("Namespace", None, {"name": SYSTEM, "labels": labels})
         values = {
             "image": {"repository": "example.com/bootseal-controller"},
             "allow": {
-                "vaults": ["emulator"],
+                "vaults": ["emulator", PROVISIONED],
                 "subscriptions": [self.azure.variables["AZURE_SUBSCRIPTION_ID"]],
                 "agentURLs": [AGENT_URL],
             },
@@ -214,14 +152,9 @@ class Plane(contextlib.ExitStack):
             "extraArgs": list(self.arguments),
         }
         (self.folder / "values.json").write_text(json.dumps(values))
-        install = self.helm("install", "bootseal", CHART, "-f", self.folder / "values.json")
+        install = self.helm("install", "bootseal", self.chart, "-f", self.folder / "values.json")
         _, self.helm_warnings = install.communicate()
         assert install.returncode == 0, self.helm_warnings
-        self.start(
-            "collector",
-            ["kube-controller-manager", f"--kubeconfig={self.admin}", "--leader-elect=false"]
-            + ["--controllers=garbagecollector", "--secure-port=0", "--kube-api-qps=500"],
-        )
 
     def helm(self, *arguments):
         env = {"PATH": os.environ["PATH"], "HOME": str(self.folder), "KUBECONFIG": self.admin}
@@ -230,34 +163,12 @@ class Plane(contextlib.ExitStack):
         self.callback(process.kill)
         return process
 
-    def kubectl(self, *arguments, **options):
-        flags = [f"--kubeconfig={self.admin}", f"--cache-dir={self.folder}/cache"]
-        return run("kubectl", *flags, *arguments, **options)
-
-    def user(self, token):
-        return Api(self.port, self.folder / "api/tls.crt", token, self.contract)
-
-    def kubeconfig(self, name, token):
-        server = f"https://127.0.0.1:{self.port}"
-        cluster = {"server": server, "certificate-authority": str(self.folder / "api/tls.crt")}
-        context = {"cluster": "it", "user": "it", "namespace": SYSTEM}
-        config = {
-            "clusters": [{"name": "it", "cluster": cluster}],
-            "users": [{"name": "it", "user": {"token": token}}],
-            "contexts": [{"name": "it", "context": context}],
-            "current-context": "it",
-        }
-        path = self.folder / f"{name}.kubeconfig"
-        path.write_text(json.dumps(config))
-        path.chmod(0o600)
-        return str(path)
-
-    def token(self, account):
-        path = self.api.path("ServiceAccount", SYSTEM, account) + "/token"
+    def token(self, account, namespace=SYSTEM):
+        path = self.api.path("ServiceAccount", namespace, account) + "/token"
         return self.api.send("POST", path, {"spec": {}})["status"]["token"]
 
-    def account(self, name):
-        return self.kubeconfig(name, self.token(name))
+    def account(self, name, namespace=SYSTEM):
+        return self.kubeconfig(name, self.token(name, namespace), namespace)
 
     def replica(self, *arguments):
         self.replicas.append(Replica(self, *arguments))

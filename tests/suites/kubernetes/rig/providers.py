@@ -1,15 +1,15 @@
-"""The calls that Cluster API's controllers and clusterctl make, replayed."""
+"""The calls that Cluster API's controllers make, replayed, for orders and faults that the real
+ones cannot be made to show at will. The suite cluster-api runs those."""
 
 import base64
-import copy as copies
+import copy
 import json
 import secrets
-import subprocess
 import textwrap
 
 from rig.api import BOOTSTRAP, INFRASTRUCTURE, Refused
-from rig.plane import STUB, succeeds
-from support.emulator import PROGRAMS
+from rig.plane import STUB
+from rig.server import succeeds
 from support.isolation import wait_for
 
 CLUSTER = "prod"
@@ -93,7 +93,7 @@ class Tenant:
 
     def add_other_cluster(self, name, **labels):
         """Another Cluster in this namespace, with a view of it like this one."""
-        other = copies.copy(self)
+        other = copy.copy(self)
         other.name, metadata = name, {"name": name, "labels": labels}
         other.cluster = self.api.create("Cluster", self.namespace, metadata, spec={})
         return other
@@ -190,11 +190,7 @@ class Tenant:
         self.patch("Machine", f"{name}/status", {"status": {"nodeRef": {"name": name}}})
 
     def fetch(self, stub):
-        """What the real agent gets from a stub, with nothing but a node's identity."""
-        names = ["BOOTSEAL_IMDS_ENDPOINT", "BOOTSEAL_VAULT_SUFFIX", "BOOTSEAL_CA_FILE"]
-        env = {name: self.azure.variables[name] for name in names}
-        command = [PROGRAMS / "bootseal-agent", "fetch", "--ticket=-", "--output=-"]
-        done = subprocess.run(command, input=stub, env=env, capture_output=True)
+        done = self.azure.fetch(stub)
         assert done.returncode == 0, done.stderr.decode()
         return done.stdout
 
@@ -212,51 +208,3 @@ class Tenant:
             ]
 
         return wait_for("the audit log", entries, 10)[-1]
-
-
-# Owners first. `move` checks that the chart's kinds have the labels by which clusterctl finds them.
-MOVED = ["Cluster", "SealPolicy", "SealVault", "Machine", "MachinePool", "AzureMachine"]
-MOVED += ["SealBinding", "AzureMachinePool", "KubeadmConfig", "Seal", "Secret"]
-
-
-def copy(source, target, kinds=MOVED):
-    """The first half of `clusterctl move`: new UIDs, no status, and Update where one exists."""
-    mover, uids = target.plane.user("mover"), {}
-    for kind in kinds:
-        for thing in source.list(kind):
-            old = thing.pop("metadata")
-            thing.pop("status", None)
-            if kind.startswith("Seal"):
-                (definition,) = [
-                    d
-                    for d in source.api.list("CustomResourceDefinition")
-                    if d["spec"]["names"]["kind"] == kind
-                ]
-                labels = definition["metadata"]["labels"]
-                assert "clusterctl.cluster.x-k8s.io" in labels
-                assert "clusterctl.cluster.x-k8s.io/move" in labels or old["ownerReferences"]
-            kept = ["name", "labels", "annotations", "finalizers"]
-            meta = {key: old[key] for key in kept if key in old}
-            owners = old.get("ownerReferences", [])
-            meta["ownerReferences"] = [{**o, "uid": uids[o["uid"]]} for o in owners]
-            thing = {k: v for k, v in thing.items() if k not in ("apiVersion", "kind")}
-            if present := target.get(kind, meta["name"]):
-                meta |= {key: present["metadata"][key] for key in ("uid", "resourceVersion")}
-                body = {**thing, "apiVersion": mover.versions[kind], "kind": kind, "metadata": meta}
-                made = mover.send("PUT", mover.path(kind, target.namespace, meta["name"]), body)
-            else:
-                made = mover.create(kind, target.namespace, meta, **thing)
-            uids[old["uid"]] = made["metadata"]["uid"]
-            if kind == "KubeadmConfig":
-                target.configs[meta["name"]] = made
-
-
-def delete_for_move(source):
-    """The second half: each object is marked, loses its finalizers and goes, dependants first."""
-    mark = {"clusterctl.cluster.x-k8s.io/delete-for-move": ""}
-    marking = [{"op": "add", "path": "/metadata/annotations", "value": mark}]
-    for kind in reversed(MOVED):
-        for name in [thing["metadata"]["name"] for thing in source.list(kind)]:
-            source.patch(kind, name, marking)
-            source.patch(kind, name, {"metadata": {"finalizers": []}})
-            source.delete(kind, name)
