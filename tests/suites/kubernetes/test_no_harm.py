@@ -1,6 +1,7 @@
 """Neither a policy, an outage nor someone else's payload stops a cluster."""
 
 import base64
+import gzip
 import os
 import signal
 import time
@@ -128,6 +129,23 @@ def test_an_inspection_that_hangs_and_then_dies_delays_nobody_else(tenants, plan
     os.kill(inspector, signal.SIGCONT)
     assert "inspecting it failed" in slow.await_event("node", "BootstrapRefused")
     slow.sealed("later")
+
+
+def test_a_small_payload_that_unpacks_again_and_again_delays_nobody_else(tenants, plane):
+    bomb = base64.b64encode(gzip.compress(bytes(17 << 20))).decode()
+    entry = f"- &a {{path: /ca.key, encoding: gz+b64, content: {bomb}}}\n"
+    data = f"#cloud-config\nwrite_files:\n{entry}".encode() + b"- *a\n" * 1500
+    assert len(data) < 32_000
+    ungoverned, governed, neighbour = tenants(), tenants(), tenants()
+    governed.policy()
+    neighbour.policy()
+    ungoverned.plain.add("bomb")
+    for tenant in (ungoverned, governed):
+        tenant.machine("bomb")
+        tenant.write("bomb", data)
+    neighbour.sealed("node")
+    governed.await_counts(refused=1)
+    assert plane.controller.metric("leader") == 1
 
 
 def test_an_inspector_that_someone_kills_is_not_held_against_the_payload(tenant, plane):

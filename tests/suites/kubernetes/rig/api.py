@@ -4,6 +4,7 @@ import http.client
 import json
 import ssl
 import threading
+import time
 
 CAPI = "cluster.x-k8s.io"
 INFRASTRUCTURE = "infrastructure.cluster.x-k8s.io"
@@ -64,8 +65,10 @@ class Api:
 
     def send(self, method, path, body=None):
         """The answer's JSON. Its warnings are left in `local.warnings`."""
-        connection = getattr(self.local, "connection", None) or self.connect()
-        self.local.connection = None
+        # The API server closes a connection that has been idle for 90 s.
+        is_open = time.monotonic() < getattr(self.local, "open_until", 0)
+        connection = self.local.connection if is_open else self.connect()
+        self.local.open_until = 0
         kind = "application/json"
         if method == "PATCH":
             kind = f"application/{'json' if isinstance(body, list) else 'merge'}-patch+json"
@@ -73,7 +76,7 @@ class Api:
         connection.request(method, path, None if body is None else json.dumps(body), headers)
         answer = connection.getresponse()
         text = answer.read().decode()
-        self.local.connection = connection
+        self.local.connection, self.local.open_until = connection, time.monotonic() + 60
         self.local.warnings = answer.headers.get_all("Warning") or []
         parsed = json.loads(text) if text.startswith("{") else {"message": text}
         if answer.status >= 400:
