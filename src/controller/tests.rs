@@ -12,7 +12,7 @@ use super::kind::Kind;
 use super::namespace::Namespace;
 use super::note::{Note, Reason};
 use super::plan::{CleanupAction, Step, seal_cleanup, step, vault_cleanup};
-use super::status::{Checks, Tally, status};
+use super::status::{Access, Checks, Tally, status};
 use super::view::Bootstrap;
 use crate::azure::Network;
 use crate::envelope::{Claim, Key, Name, Prefix};
@@ -142,6 +142,7 @@ fn next(pool: bool, changes: &Value) -> String {
         Step::Seal(_) => "seal".into(),
         Step::Rotate(_) => "rotate".into(),
         Step::Release(None) => "release".into(),
+        Step::Replace(_) => "replace".into(),
         Step::Hold(note) | Step::Release(Some(note)) => note.reason.to_string(),
     }
 }
@@ -356,7 +357,9 @@ fn ready(known: &Namespace, tally: &mut Tally, checks: Checks) -> String {
 
 #[test]
 fn ready_is_true_only_while_every_machine_is_protected_and_joins() {
-    let passed = Checks { vault: Some(Ok(())), admission: Some(Ok(())), broken_watch: None };
+    let access = vec![(crate::emulator::client_id("node"), Some(Access::Granted))];
+    let passed =
+        Checks { vault: Some(Ok(())), admission: Some(Ok(())), access, broken_watch: None };
     let joined = json!({"status": {"nodeRef": {"name": "a"}}});
     let with = |value: String| json!({"Secret": {"data": {"value": value}}, "Machine": joined});
     // One tally for all, so that a count which is not taken back shows in the next case.
@@ -368,7 +371,7 @@ fn ready_is_true_only_while_every_machine_is_protected_and_joins() {
         (with(base64(PAYLOAD)), "MachinesUnprotected"),
         (json!({"Secret": {"data": {"value": stub()}}}), "MachinesNotJoined"),
         (policy(json!({"dryRun": true})), "DryRun"),
-        (with(stub()), "NodeAccessNotChecked"),
+        (with(stub()), "Protecting"),
     ] {
         assert_eq!(ready(&world(false, &changes), &mut tally, passed.clone()), expected);
     }

@@ -57,7 +57,7 @@ def test_what_an_outage_of_the_webhook_strands_is_named_and_the_remedies_work(ne
     for name in without_node(cluster):
         if name.startswith(cluster.pool):
             cluster.delete("Machine", name)
-    cluster.await_nodes(3)
+    cluster.await_nodes(4)
     assert cluster.scale_from_outside() == "joined"
     cluster.await_status("Protecting", sealed=3, notJoined=0)
     assert cluster.plaintexts() == []
