@@ -208,7 +208,7 @@ def test_a_failed_seal_is_undone_by_name_and_costs_no_listing(tenant, plane, azu
 
     before = listings()
     assert before
-    refusal = {"service": "vault", "method": "PUT", "times": 3, "after_effect": True}
+    refusal = {"service": "vault", "method": "PUT", "times": 3}
     azure.configure(faults=[{**refusal, "action": {"answer": {"status": 400}}}])
     tenant.sealed("node")
     assert listings() == before
