@@ -7,9 +7,7 @@
 use std::time::Duration;
 
 use bootseal::Payload;
-use bootseal::azure::{self, Network};
 use bootseal::publish::{Publisher, SealOptions};
-use bootseal::settings::{Login, Settings, Side};
 use bootseal::ticket::Identity;
 
 #[tokio::main(flavor = "current_thread")]
@@ -18,13 +16,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let [vault, identity, file, machines @ ..] = &arguments[..] else {
         return Err("usage: seal_fleet VAULT IDENTITY PAYLOAD MACHINE...".into());
     };
-    let settings = Settings::from_env(Side::Operator)?;
-    let network = Network::new(Side::Operator, &settings)?;
-    let vault = network.vault(vault)?;
-    let network = network.in_cloud_of(&vault);
-    // Any `TokenCredential` of the Azure SDK will do as well.
-    let credential = azure::login(&network, settings.credential.unwrap_or(Login::Auto));
-    let publisher = Publisher::new(&network, &vault, credential)?;
+    let publisher = Publisher::for_vault(vault)?;
     let payload = Payload::for_cloud_init(std::fs::read(file)?)?;
 
     let mut seals = tokio::task::JoinSet::new();

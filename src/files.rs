@@ -1,8 +1,7 @@
 //! Reading and writing the files that hold secrets.
 
-use std::fs::{File, Permissions};
+use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
@@ -151,7 +150,10 @@ impl Pending {
             }
             // The temporary file's name in tempfile's errors would only confuse.
             let mut builder = tempfile::Builder::new();
-            let builder = builder.prefix(".bootseal-").permissions(Permissions::from_mode(0o600));
+            builder.prefix(".bootseal-");
+            // On Windows a file takes the access rights of its folder.
+            #[cfg(unix)]
+            builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o600));
             folder_of(path).metadata()?;
             builder.tempfile_in(folder_of(path)).map_err(|error| io::Error::from(error.kind()))
         };
@@ -166,7 +168,8 @@ impl Pending {
             temporary.write_all(bytes)?;
             temporary.as_file().sync_all()?;
             if replace { temporary.persist(&path) } else { temporary.persist_noclobber(&path) }?;
-            File::open(folder_of(&path))?.sync_all()
+            // Windows cannot open a folder as a file.
+            if cfg!(unix) { File::open(folder_of(&path))?.sync_all() } else { Ok(()) }
         };
         write().map_err(failed("write", &path))
     }

@@ -49,6 +49,7 @@ words! {
 
 /// The rules' levels and the named exemptions.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Policy {
     /// The level of [`Rule::Sealed`].
     pub sealed: Level,
@@ -83,6 +84,7 @@ impl Default for Policy {
 
 /// What is known of one machine's bootstrap data.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct Subject<'a> {
     /// Its Kubernetes namespace.
     pub namespace: Option<&'a str>,
@@ -103,6 +105,7 @@ pub struct Subject<'a> {
 /// A broken rule.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
 #[error("{rule}: {reason}")]
+#[non_exhaustive]
 pub struct Violation {
     /// Which rule.
     pub rule: Rule,
@@ -127,6 +130,7 @@ impl Explain for Violation {
 
 /// The outcome of [`Policy::decide`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct Decision {
     /// The rules that are enforced.
     pub enforced: Vec<Rule>,

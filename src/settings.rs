@@ -48,6 +48,7 @@ macro_rules! settings {
     ($(#[doc = $help:literal] $field:ident: $type:ty = $parse:expr, $value:literal, [$($side:ident),+];)+) => {
         /// Values from one source, or from several laid over each other with [`Settings::or`].
         #[derive(Clone, Debug, Default)]
+        #[non_exhaustive]
         pub struct Settings {
             $(#[doc = $help] pub $field: Option<$type>,)+
         }
@@ -83,11 +84,11 @@ settings! {
     identity: Vec<Identity> = Identity::parse_list, "ID", [Operator];
     /// Marks the secrets as one party's; `list` and `sweep` skip others' [default: default]
     owner: String = plain, "NAME", [Operator];
-    /// The start of each secret's name [default: bootseal-]
+    /// The start of each secret's name; if set, `list`, `sweep` and `status` skip others [default: bootseal-]
     prefix: Prefix = str::parse, "TEXT", [Operator];
     /// What a CA's private key in a payload causes: enforce, audit, warn or off [default: off]
     no_ca_keys: Level = str::parse, "LEVEL", [Operator];
-    /// The login: auto, workload-identity, client-secret, managed-identity or azure-cli [default: auto]
+    /// The login: auto, workload-identity, client-secret, oidc, managed-identity or azure-cli [default: auto]
     credential: Login = str::parse, "LOGIN", [Operator];
     /// The cloud of a vault that is given by name: public, usgov or china [default: public]
     cloud: Cloud = str::parse, "CLOUD", [Operator];
@@ -155,10 +156,24 @@ impl Settings {
         Ok(settings)
     }
 
-    /// Reads the `BOOTSEAL_*` variables.
+    /// Reads the `BOOTSEAL_*` variables, and for an operator azurerm's `ARM_ENVIRONMENT`.
     pub fn from_env(side: Side) -> Result<Self, Error> {
         let lookup = |key: &Key| Some(std::env::var_os(key.variable())?.to_string_lossy().into());
-        Self::collect(side, lookup, Key::variable)
+        let mut settings = Self::collect(side, lookup, Key::variable)?;
+        let azurerm = std::env::var("ARM_ENVIRONMENT").unwrap_or_default().to_ascii_lowercase();
+        if side == Side::Operator && settings.cloud.is_none() && settings.vault_suffix.is_none() {
+            settings.cloud = match azurerm.trim() {
+                "" => None,
+                "public" | "global" => Some(Cloud::Public),
+                "usgovernment" | "usgovernmentl4" => Some(Cloud::UsGovernment),
+                "china" => Some(Cloud::China),
+                _ => {
+                    let why = "expected public, usgovernment or china; BOOTSEAL_CLOUD overrides it";
+                    return Err(Error { origin: "ARM_ENVIRONMENT".into(), why: why.into() });
+                }
+            };
+        }
+        Ok(settings)
     }
 
     /// Reads a TOML file.

@@ -56,6 +56,7 @@ macro_rules! words {
     }) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[non_exhaustive]
         $vis enum $name {
             $($(#[$variant_doc])* $variant,)+
         }

@@ -10,7 +10,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(head) = Head::parse(&value) else { return };
     let name = String::from_utf8_lossy(&bytes[12..][..bytes[11].into()]).parse().unwrap();
     let pin = (head.mode() == Mode::OneMachine).then(|| head.pin());
-    let claim = Claim { name, key: Key::random(), pin };
+    let claim = Claim::new(name, Key::random(), pin);
     assert_eq!(head.pin().secrets(&claim.name).len(), head.pin().chunks);
     assert!(envelope::open(&claim, &[&value]).is_err());
     assert!(envelope::open(&claim, &[&value, &value]).is_err());

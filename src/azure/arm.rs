@@ -14,12 +14,17 @@ use super::budget::Budget;
 use super::caller::{Account, Caller, Target};
 use super::{Cloud, Error, Network};
 use crate::net::fault::{Fault, Kind};
+use crate::net::limiter::Bucket;
 use crate::net::retry::Call;
 use crate::net::retry::Side;
 
 pub struct ResourceManager {
     caller: Caller,
     endpoint: Url,
+    /// Azure allows a login 250 reads at once and 25 a second, and 200 and 10 of the others.
+    /// A few are left for requests that overtake each other.
+    reads: Bucket,
+    writes: Bucket,
 }
 
 /// Who is logged in.
@@ -60,7 +65,7 @@ impl ResourceManager {
         let scope = format!("https://{}/.default", endpoint.host_str().unwrap_or_default());
         let (wire, accounts) = (network.wire(&endpoint, 0), vec![Account::new(credential, None)]);
         let caller = Caller::new(wire, endpoint.clone(), Target::ResourceManager, scope, accounts);
-        Ok(Self { caller, endpoint })
+        Ok(Self { caller, endpoint, reads: Bucket::new(240, 25), writes: Bucket::new(190, 10) })
     }
 
     /// Reads the token's claims. The token is our own, so its signature is not checked.
@@ -118,6 +123,17 @@ impl ResourceManager {
         self.send(request, Call::Write, budget).await
     }
 
+    /// An action without a body.
+    pub async fn post(&self, id: &str, budget: &Budget) -> Result<Value, Error> {
+        let mut request = Request::new(self.url(id), Method::Post);
+        request.insert_header("content-length", "0");
+        self.send(request, Call::Action, budget).await
+    }
+
+    pub fn endpoint(&self) -> &Url {
+        &self.endpoint
+    }
+
     pub async fn delete(&self, id: &str, budget: &Budget) -> Result<(), Error> {
         match self.send(Request::new(self.url(id), Method::Delete), Call::Delete, budget).await {
             Err(error) if error.kind() != Kind::NotFound => Err(error),
@@ -136,6 +152,7 @@ impl ResourceManager {
     }
 
     async fn send(&self, request: Request, call: Call, budget: &Budget) -> Result<Value, Error> {
+        if request.method() == Method::Get { &self.reads } else { &self.writes }.take().await;
         Ok(self.caller.send(&request, call, budget).await?.body().json().unwrap_or_default())
     }
 }

@@ -37,12 +37,14 @@ const TOKEN_MARGIN: Duration = Duration::from_secs(120);
 pub struct Account {
     credential: Arc<dyn TokenCredential>,
     identity: Option<String>,
+    /// Whether it never deletes.
+    pub reads_only: bool,
     cached: Mutex<Option<(Instant, Result<Secret, Fault>)>>,
 }
 
 impl Account {
     pub fn new(credential: Arc<dyn TokenCredential>, identity: Option<String>) -> Self {
-        Self { credential, identity, cached: Mutex::new(None) }
+        Self { credential, identity, reads_only: false, cached: Mutex::new(None) }
     }
 
     async fn token(&self, scope: &str, timeout: Duration) -> Result<Secret, Fault> {
@@ -157,7 +159,8 @@ impl Caller {
                     return Ok(response);
                 }
                 Err(fault) if fault.is_about_identity() => {
-                    faults.push(Fault { identity: account.identity.clone(), ..fault });
+                    let (identity, reads_only) = (account.identity.clone(), account.reads_only);
+                    faults.push(Fault { identity, reads_only, ..fault });
                 }
                 Err(fault) => return Err(fault),
             }
@@ -227,6 +230,10 @@ fn well_formed(response: RawResponse, call: Call) -> Result<RawResponse, Fault> 
         value: Option<IgnoredAny>,
     }
     let shape = response.body().json::<Shape>();
+    #[cfg(feature = "publish")]
+    if call == Call::Action && shape.is_ok() {
+        return Ok(response);
+    }
     if shape.is_ok_and(|s| s.id.is_some() || s.value.is_some())
         || call.removes() && response.body().is_empty()
     {

@@ -26,6 +26,8 @@ words! {
         WorkloadIdentity = "workload-identity",
         /// An application's secret.
         ClientSecret = "client-secret",
+        /// The token of a job on GitHub Actions or Azure Pipelines.
+        Oidc = "oidc",
         /// The identity of the VM that the program runs on.
         ManagedIdentity = "managed-identity",
         /// Whoever ran `az login`.

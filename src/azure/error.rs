@@ -15,6 +15,8 @@ pub enum Target {
     Vault(crate::ticket::VaultUrl),
     #[cfg(feature = "publish")]
     ResourceManager,
+    #[cfg(feature = "publish")]
+    Storage,
 }
 
 /// A call to Azure that failed for good, or until its deadline.
@@ -62,6 +64,11 @@ impl Error {
         self.0.fault.source_name.is_some() || self.0.target == Target::Metadata
     }
 
+    #[cfg(feature = "publish")]
+    pub(crate) fn is_of_storage(&self) -> bool {
+        self.0.target == Target::Storage
+    }
+
     fn vault_name(&self) -> &str {
         match &self.0.target {
             Target::Vault(vault) => vault.name(),
@@ -80,6 +87,8 @@ impl fmt::Display for Error {
             (None, Target::Vault(vault)) => format!("vault \"{}\"", vault.name()),
             #[cfg(feature = "publish")]
             (None, Target::ResourceManager) => "Azure Resource Manager".into(),
+            #[cfg(feature = "publish")]
+            (None, Target::Storage) => "the storage of the console log".into(),
         };
         let who =
             fault.identity.as_ref().map_or("this login".into(), |id| format!("identity {id}"));
@@ -109,6 +118,9 @@ impl fmt::Display for Error {
             Kind::NotFound => write!(f, "{it} does not have the resource"),
             Kind::BeingDeleted | Kind::SoftDeleted => write!(f, "the secret was deleted from {it}"),
             Kind::Settling => write!(f, "{it} has not finished an earlier change"),
+            Kind::Unregistered => {
+                write!(f, "the subscription is not registered for a resource provider")
+            }
             Kind::Throttled => write!(f, "{it} is throttling requests"),
             Kind::Unavailable => write!(f, "{it} is unavailable"),
             Kind::Conflict | Kind::Exists | Kind::NotSupported | Kind::Rejected => {
@@ -173,7 +185,7 @@ impl Explain for Error {
                  `az vm identity assign -g GROUP -n VM --identities '{}'`",
                 if identity.starts_with('/') { identity } else { "RESOURCE_ID" }
             ),
-            Kind::Login => "mend the login that you meant: `az login`, or its AZURE_* variables; --credential chooses one".into(),
+            Kind::Login => "mend the login that you meant: `az login`, or its AZURE_* or ARM_* variables; --credential chooses one".into(),
             Kind::TokenRefused | Kind::WrongTenant if on_node => {
                 "the identity and the vault must be in one tenant".into()
             }
@@ -184,7 +196,8 @@ impl Explain for Error {
             Kind::NoRole if on_node => format!(
                 "a new role assignment can take 10 minutes; if there is none, run \
                  `bootseal provision -g \"$(az keyvault show -n {vault} --query resourceGroup -o tsv)\" \
-                 --vault {vault} --identity '{identity}'`"
+                 --vault {vault} {} '{identity}'`",
+                if fault.reads_only { "--reader" } else { "--identity" }
             ),
             Kind::NoRole => format!(
                 "a new role assignment can take 10 minutes; if there is none, run \
@@ -193,7 +206,8 @@ impl Explain for Error {
             ),
             Kind::NoAccessPolicy => format!(
                 "the vault uses access policies: `az keyvault set-policy -n {vault} \
-                 --object-id PRINCIPAL_ID --secret-permissions get delete purge{}`",
+                 --object-id PRINCIPAL_ID --secret-permissions get{}{}`",
+                if fault.reads_only { "" } else { " delete purge" },
                 if on_node { "" } else { " set list" }
             ),
             Kind::Firewall => format!(
@@ -222,6 +236,14 @@ impl Explain for Error {
             Kind::Throttled | Kind::Unavailable | Kind::Settling | Kind::BeingDeleted => {
                 "try again later, or with a longer --deadline".into()
             }
+            Kind::Unregistered => format!(
+                "someone with rights on the subscription must run `az provider register --wait \
+                 --namespace {}`",
+                ["Microsoft.Compute", "Microsoft.ManagedIdentity"]
+                    .into_iter()
+                    .find(|provider| fault.detail.contains(provider))
+                    .unwrap_or("Microsoft.KeyVault")
+            ),
             Kind::Conflict => {
                 "if `az keyvault list-deleted` shows the name, run `az keyvault recover -n NAME`"
                     .into()

@@ -102,6 +102,8 @@ fn resource_manager_kind(status: u16, code: &str) -> Kind {
             Kind::WrongTenant
         }
         (401, _) => Kind::TokenRefused,
+        (_, "MissingSubscriptionRegistration" | "SubscriptionNotRegistered") => Kind::Unregistered,
+        (409, "OperationNotAllowed") => Kind::NotSupported,
         // A role that is absent has this code with 404; one that is too new to assign, with 400.
         (404, _) => Kind::NotFound,
         (_, "PrincipalNotFound" | "RoleDefinitionDoesNotExist") => Kind::Settling,

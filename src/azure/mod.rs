@@ -2,12 +2,16 @@
 
 #[cfg(feature = "publish")]
 pub(crate) mod arm;
+#[cfg(feature = "publish")]
+pub(crate) mod blob;
 pub(crate) mod budget;
 pub(crate) mod caller;
 mod cloud;
 pub(crate) mod endpoints;
 mod error;
 mod fault;
+#[cfg(any(feature = "node", feature = "cli"))]
+pub(crate) mod fetcher;
 pub(crate) mod imds;
 #[cfg(feature = "publish")]
 mod login;

@@ -17,6 +17,7 @@ use crate::{Exit, Explain};
 
 /// Why an envelope could not be read.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum ReadError {
     /// Its secrets could not be fetched.
     #[error(transparent)]

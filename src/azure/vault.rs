@@ -36,6 +36,9 @@ pub struct Secret {
     pub value: String,
     #[cfg(feature = "publish")]
     pub entry: Entry,
+    /// The vault's clock.
+    #[cfg(feature = "publish")]
+    pub now: Option<std::time::SystemTime>,
 }
 
 /// What became of a secret that was to be deleted.
@@ -93,12 +96,16 @@ impl Vault {
             ..Default::default()
         };
         let response = self.client.get_secret(name, Some(options)).await;
-        let mut secret =
-            response.and_then(|r| r.into_model()).map_err(|e| self.error(e, budget))?;
+        let response = response.map_err(|e| self.error(e, budget))?;
+        #[cfg(feature = "publish")]
+        let now = manage::clock(response.headers());
+        let mut secret = response.into_model().map_err(|e| self.error(e, budget))?;
         Ok(Secret {
             value: secret.value.take().unwrap_or_default(),
             #[cfg(feature = "publish")]
             entry: secret.into(),
+            #[cfg(feature = "publish")]
+            now,
         })
     }
 

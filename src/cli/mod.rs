@@ -11,21 +11,32 @@ pub mod demo;
 mod log;
 #[cfg(feature = "cli")]
 pub mod operator;
+#[cfg(any(feature = "agent", feature = "cli"))]
+mod same_file;
 
 use std::fmt::Display;
-use std::fs::{File, Metadata};
 use std::io::{self, Write};
-use std::os::fd::AsFd;
-use std::os::unix::fs::MetadataExt;
+#[cfg(any(feature = "agent", feature = "cli"))]
 use std::path::Path;
 use std::process::ExitCode;
 
+#[cfg(any(feature = "agent", feature = "cli"))]
+use self::same_file::{is_output_lost, is_same_file};
 use crate::settings::{Key, Settings, Side};
 use crate::{Exit, Failure};
 use clap::{Arg, ArgMatches, Command};
 
 /// The exit code of a command that came to its end.
 type Outcome = Result<u8, Failure>;
+
+/// The exit code of a command that worked, and whose answer is no.
+#[cfg(feature = "cli")]
+const NEGATIVE: u8 = 1;
+
+#[cfg(feature = "cli")]
+fn is_standard_stream(path: &Path) -> bool {
+    path == Path::new("-")
+}
 
 /// Gives every subcommand a flag for each setting.
 fn with_settings(command: Command, side: Side) -> Command {
@@ -53,20 +64,14 @@ fn print(bytes: impl AsRef<[u8]>) -> Result<(), crate::files::Error> {
 
 /// Refuses an output that would lose what cannot be had again: the input itself, or a standard
 /// output (`None`) that leads nowhere. Rust reopens a closed one on /dev/null.
-#[cfg_attr(not(feature = "node"), allow(dead_code, reason = "the controller writes no files"))]
+#[cfg(any(feature = "agent", feature = "cli"))]
 fn check_output(output: Option<&Path>, input: &Path) -> Result<(), Failure> {
-    let identity = |file: io::Result<Metadata>| file.ok().map(|file| (file.dev(), file.ino()));
-    let stdout = || File::from(io::stdout().as_fd().try_clone_to_owned()?).metadata();
-    let (written, lost, why) = match output {
-        Some(path) => (path.metadata(), input, "the output is the input itself"),
-        None => (stdout(), Path::new("/dev/null"), "standard output is closed, or is /dev/null"),
+    let why = match output {
+        Some(path) if is_same_file(path, input) => "the output is the input itself",
+        None if is_output_lost() => "standard output is closed, or is /dev/null",
+        _ => return Ok(()),
     };
-    match identity(written) {
-        Some(same) if Some(same) == identity(lost.metadata()) => {
-            Err(Failure::new(Exit::Usage, why, "name another file with --output"))
-        }
-        _ => Ok(()),
-    }
+    Err(Failure::new(Exit::Usage, why, "name another file with --output"))
 }
 
 /// Prints a result as one line of JSON, or as text.

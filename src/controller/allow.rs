@@ -13,6 +13,7 @@ use crate::ticket::VaultUrl;
 
 /// An empty list allows nothing.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct AllowList {
     /// The way to Azure, which no policy can change.
     pub network: Network,
@@ -35,6 +36,12 @@ pub fn not_allowed(what: impl Display, list: &str) -> Note {
 }
 
 impl AllowList {
+    /// One that allows nothing yet.
+    pub fn new(network: Network) -> Self {
+        let (vaults, subscriptions, agent_urls, exempt_namespaces) = Default::default();
+        Self { network, vaults, subscriptions, agent_urls, exempt_namespaces }
+    }
+
     /// A made vault's name is derived, never chosen: a policy could otherwise have its own
     /// identity granted access to someone else's vault, or have that vault deleted.
     pub(super) fn made(

@@ -35,13 +35,16 @@ const REMEMBERED: usize = 4096;
 pub struct Contents {
     pub format: String,
     pub problem: Option<String>,
+    /// Problems that a payload is sealed with all the same.
+    pub warnings: Vec<String>,
     pub ca_keys: usize,
 }
 
 impl Contents {
-    pub fn of(found: &Inspection) -> Self {
+    pub fn of(found: &mut Inspection) -> Self {
+        let warnings = found.tolerate().iter().map(ToString::to_string).collect();
         let problem = found.problem.as_ref().map(ToString::to_string);
-        Self { format: found.format.to_string(), problem, ca_keys: found.ca_keys() }
+        Self { format: found.format.to_string(), problem, warnings, ca_keys: found.ca_keys() }
     }
 }
 
@@ -158,7 +161,7 @@ impl Inspector {
             MEMORY_LIMIT >> 20
         ));
         let format = Format::Unknown.to_string();
-        Ok((Contents { format, problem, ca_keys: 0 }, Zeroizing::default()))
+        Ok((Contents { format, problem, warnings: Vec::new(), ca_keys: 0 }, Zeroizing::default()))
     }
 
     /// It gets no credentials, and what it says in a panic may quote the payload.
@@ -175,9 +178,9 @@ pub fn serve_inspections() -> io::Result<()> {
     let (mut input, mut output) = (io::stdin().lock(), io::stdout().lock());
     while let Ok(payload) = read_frame(&mut input) {
         alarm::set(TIME_LIMIT_SECONDS);
-        let found = inspect(&payload);
+        let mut found = inspect(&payload);
         alarm::cancel();
-        write_frame(&mut output, &serde_json::to_vec(&Contents::of(&found))?)?;
+        write_frame(&mut output, &serde_json::to_vec(&Contents::of(&mut found))?)?;
         write_frame(&mut output, found.into_payload().as_ref().map_or(&[], Payload::expose))?;
     }
     Ok(())

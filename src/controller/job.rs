@@ -20,6 +20,8 @@ pub enum Job {
     Access(String),
     /// Deleting what no machine will read from a vault, by its URL.
     Sweep(String),
+    /// Reading the console of a machine that has no node.
+    Console(Link),
     /// Counting a machine again, in the next `Status`.
     Count(Link),
     /// Writing the status of the namespace's policies.
@@ -37,6 +39,7 @@ impl std::fmt::Display for Job {
             Self::Probe(vault) => write!(f, "the test of {vault}"),
             Self::Access(vault) => write!(f, "the roles on {vault}"),
             Self::Sweep(vault) => write!(f, "the sweep of {vault}"),
+            Self::Console(machine) => write!(f, "the console of {machine}"),
             Self::Count(machine) => machine.fmt(f),
             Self::Status => f.write_str("the policies' status"),
         }

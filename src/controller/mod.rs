@@ -62,6 +62,7 @@ const GRACE: Duration = Duration::from_secs(15);
 
 /// How a replica runs.
 #[derive(Clone)]
+#[non_exhaustive]
 pub struct Options {
     /// The controller's own login to Azure.
     pub credential: Arc<dyn TokenCredential>,
@@ -91,6 +92,32 @@ pub struct Options {
     pub inspector: PathBuf,
     /// How long the webhook goes on after a stop, while its Service forgets it.
     pub drain: Duration,
+}
+
+impl Options {
+    /// The defaults of `bootseal-controller run`.
+    pub fn new(
+        credential: Arc<dyn TokenCredential>,
+        certificate_folder: PathBuf,
+        inspector: PathBuf,
+    ) -> Self {
+        Self {
+            credential,
+            certificate_folder,
+            inspector,
+            deadline: None,
+            prefix: Prefix::default(),
+            webhook_address: ([0; 4], 9443).into(),
+            health_address: ([0; 4], 8080).into(),
+            lease: "bootseal".into(),
+            lease_duration: Duration::from_secs(15),
+            check_interval: Duration::from_secs(30),
+            sweep_interval: Duration::from_secs(30 * 60),
+            join_timeout: Duration::from_secs(15 * 60),
+            admission_wait: Duration::from_millis(25),
+            drain: Duration::from_secs(5),
+        }
+    }
 }
 
 /// What the listeners and the leader's work share.

@@ -86,6 +86,13 @@ fn swap<K: Ord, V: Clone + PartialEq>(
     old.map(|old| (old, false)).into_iter().chain(new.map(|new| (new, true))).collect()
 }
 
+/// A machine that has its nodes has no console worth reading. One that gets them is noticed at the
+/// next look.
+fn recount(machine: &Machine) -> impl Iterator<Item = Job> + use<> {
+    let console = (machine.nodes < machine.replicas).then(|| Job::Console(machine.link.clone()));
+    console.into_iter().chain([Job::Count(machine.link.clone())])
+}
+
 fn typed<K>(object: &DynamicObject) -> Option<K>
 where
     K: kube::Resource + serde::de::DeserializeOwned,
@@ -199,7 +206,7 @@ impl Namespace {
 
     /// Keeps what the leader has read of a Secret, and returns the work that this calls for.
     pub fn set_bootstrap(&mut self, secret: Bootstrap) -> Vec<Job> {
-        let jobs = self.users_of(&secret.meta).map(|user| Job::Count(user.link.clone())).collect();
+        let jobs = self.users_of(&secret.meta).flat_map(recount).collect();
         if self.secrets.contains_key(&secret.meta.name) {
             self.bootstraps.insert(secret.meta.name.clone(), secret);
         }
@@ -265,7 +272,7 @@ impl Namespace {
         let owned = machine.config.iter().flat_map(|c| self.index.secrets_by_config.get(c));
         let sealed = self.seals_of(&machine.link).map(|seal| &seal.spec.secret_name);
         let secrets = owned.chain(&machine.secret_name).chain(sealed).cloned().map(Job::Secret);
-        secrets.chain([Job::Count(machine.link.clone())]).collect()
+        secrets.chain(recount(machine)).collect()
     }
 
     /// A vault that is to go waits for its cluster's last machine and last seal.

@@ -15,6 +15,7 @@ words! {
         BadPayload = "BadPayload",
         BadRecord = "BadRecord",
         BadStub = "BadStub",
+        BootFailing = "BootFailing",
         BootstrapRefused = "BootstrapRefused",
         Checking = "Checking",
         CleanedUp = "CleanedUp",
@@ -42,6 +43,7 @@ words! {
         NotPublished = "NotPublished",
         NotReady = "NotReady",
         Paused = "Paused",
+        PayloadWarning = "PayloadWarning",
         PoliciesOverlap = "PoliciesOverlap",
         PolicyMissing = "PolicyMissing",
         Protecting = "Protecting",
@@ -110,6 +112,7 @@ fn remedy(kind: Kind) -> &'static str {
         }
         Kind::Firewall | Kind::PrivateOnly => "admit the management cluster to the vault's network",
         Kind::Forbidden => "check the roles of the controller's identity, and any Azure Policy",
+        Kind::Unregistered => "register the provider Microsoft.KeyVault in the subscription",
         Kind::NotFound => "check the policy's spec.vault and spec.identities",
         _ => KEEPS_TRYING,
     }

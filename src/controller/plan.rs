@@ -75,7 +75,7 @@ pub fn step(known: &Namespace, secret: &Bootstrap) -> Step {
         false => Step::Rotate(request),
     };
     let verdict = judge(known, machine, secret);
-    let violations = verdict.violations();
+    let violations = verdict.violations(secret);
     let is_sound = secret.contents.as_ref().is_none_or(|contents| contents.problem.is_none());
     match (verdict.outcome, verdict.decided) {
         (Outcome::Pass(note), _) => Step::Release(note),

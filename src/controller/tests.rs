@@ -123,7 +123,7 @@ fn add(known: &mut Namespace, kind: Kind, object: &Value) -> Vec<Job> {
 /// As the leader reads a Secret, but with the inspection in this process.
 fn read(object: &DynamicObject) -> Option<Bootstrap> {
     let (secret, payload) = Bootstrap::read(object)?;
-    let contents = payload.map(|payload| Contents::of(&crate::payload::inspect(&payload)));
+    let contents = payload.map(|payload| Contents::of(&mut crate::payload::inspect(&payload)));
     Some(Bootstrap { contents, ..secret })
 }
 

@@ -38,10 +38,16 @@ impl From<Outcome> for Verdict {
 }
 
 impl Verdict {
-    /// The broken rules, in the words of the audit log.
-    pub fn violations(&self) -> Option<Note> {
+    /// The broken rules, in the words of the audit log; or else what is amiss in the payload.
+    pub fn violations(&self, secret: &Bootstrap) -> Option<Note> {
         let (_, _, decision) = self.decided.as_ref()?;
-        Some(Note::new(Reason::RuleBroken, decision.annotations().remove("audit-violations")?))
+        let broken = decision.annotations().remove("audit-violations");
+        broken.map(|rules| Note::new(Reason::RuleBroken, rules)).or_else(|| {
+            let warnings = &secret.contents.as_ref().filter(|c| !c.warnings.is_empty())?.warnings;
+            let remedy =
+                "change the bootstrap config; files and preKubeadmCommands are safe for secrets";
+            Some(Note::new(Reason::PayloadWarning, format!("{}; {remedy}", warnings.join("; "))))
+        })
     }
 }
 

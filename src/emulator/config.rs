@@ -32,7 +32,7 @@ pub struct Config {
     pub role_delay_ms: u64,
     /// Seconds that the services' clock is ahead.
     pub clock_ahead_s: u64,
-    /// Whether the request limits of Key Vault and the metadata service apply.
+    /// Whether the request limits of Key Vault, the metadata service and Resource Manager apply.
     pub throttling: bool,
     /// Whether vaults refuse to purge.
     pub purge_protection: bool,
@@ -109,6 +109,7 @@ words! {
 /// A user-assigned identity. Its IDs follow from its name.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Principal {
     /// The identity's resource name.
     pub name: String,
@@ -153,12 +154,16 @@ words! {
         Login = "login",
         /// Azure Resource Manager.
         ResourceManager = "arm",
+        /// The blobs of boot diagnostics.
+        Storage = "storage",
     }
 }
 
-/// A scripted fault. A condition that is left out matches every request.
+/// A scripted fault. End it with `..Fault::default()`: a condition that is left out matches every
+/// request, and there may be more of them later.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+#[expect(clippy::exhaustive_structs, reason = "it is written with `..Fault::default()`")]
 pub struct Fault {
     /// The service that is asked.
     pub service: Option<Service>,
@@ -179,6 +184,7 @@ pub struct Fault {
 /// What a fault does to a request.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
+#[non_exhaustive]
 pub enum Action {
     /// The connection closes without an answer.
     #[default]

@@ -147,6 +147,13 @@ impl Emulator {
         self.world.lock().snapshot()
     }
 
+    /// Makes or changes a VM, a scale set or an instance, at a path such as `virtualMachines/web-1`.
+    /// Besides what Azure takes, `body` may have the machine's `console`, which turns boot
+    /// diagnostics on.
+    pub fn put_compute(&self, path: &str, body: serde_json::Value) {
+        self.world.lock().put_compute(path, body);
+    }
+
     /// Replaces a secret's value in place, or with `None` makes it vanish. False if there is none.
     pub fn tamper(&self, name: &str, value: Option<&str>) -> bool {
         self.world.lock().tamper(name, value)

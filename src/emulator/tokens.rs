@@ -161,6 +161,24 @@ impl Tokens {
     }
 }
 
+/// What GitHub Actions and Azure Pipelines give a job, which Entra ID then takes as an assertion.
+pub fn pipeline_token(request: &Request) -> Answer {
+    let has = |name: &str| request.query(name).is_some_and(|value| !value.is_empty());
+    let audience = request.query("audience");
+    if request.headers.get("authorization") != Some(&format!("Bearer {CLIENT_SECRET}")) {
+        return Answer::json(401, json!({"message": "The job's token is not valid."}));
+    }
+    match (request.method.as_str(), request.segments()[1]) {
+        ("GET", "github") if audience.as_deref() == Some("api://AzureADTokenExchange") => {
+            Answer::json(200, json!({"value": CLIENT_SECRET}))
+        }
+        ("POST", "pipelines") if has("api-version") && has("serviceConnectionId") => {
+            Answer::json(200, json!({"oidcToken": CLIENT_SECRET}))
+        }
+        _ => Answer::json(400, json!({"message": "The method or a parameter is wrong."})),
+    }
+}
+
 fn compute(config: &Config) -> serde_json::Value {
     let option = if config.ephemeral_disk { "Local" } else { "" };
     json!({

@@ -12,7 +12,7 @@ use super::arm::Resources;
 use super::config::{Action, Config, Service, VAULT, principal_id};
 use super::http::{Answer, Outcome, Request};
 use super::secrets::Turn;
-use super::tokens::Tokens;
+use super::tokens::{Tokens, pipeline_token};
 use super::vault::Vault;
 
 /// A request that the emulator received.
@@ -84,7 +84,8 @@ impl World {
             }
             ("http", _) => Service::Metadata,
             (_, ["subscriptions", ..]) => Service::ResourceManager,
-            (_, [_, "oauth2", ..]) => Service::Login,
+            (_, [_, "oauth2", ..] | ["oidc", _]) => Service::Login,
+            (_, ["bootdiagnostics", _]) => Service::Storage,
             _ => Service::Vault,
         };
         let (entry, latency, fault) = {
@@ -148,7 +149,9 @@ impl State {
         let turn = Turn { config, request, now };
         let reply = match service {
             Service::Metadata => Ok(tokens.metadata(config, request, now)),
+            Service::Login if request.segments()[0] == "oidc" => Ok(pipeline_token(request)),
             Service::Login => Ok(tokens.entra(config, request, now)),
+            Service::Storage => Ok(resources.compute.blob(request, now)),
             Service::ResourceManager => match claims {
                 Some(claims) if claims.aud.contains(&config.domain) => Err(Answer::error(
                     401,
@@ -158,7 +161,7 @@ impl State {
                 Some(claims)
                     if request.method == "GET" || claims.oid == principal_id("operator") =>
                 {
-                    resources.answer(&turn)
+                    resources.admit(claims.oid, &turn).and_then(|()| resources.answer(&turn))
                 }
                 Some(_) => Err(Answer::error(403, "AuthorizationFailed", "Only `operator` may.")),
                 None => Err(Answer::error(401, "InvalidAuthenticationToken", "It is not valid.")),
@@ -190,6 +193,11 @@ impl State {
             snapshot.deleted.extend(deleted);
         }
         snapshot
+    }
+
+    pub fn put_compute(&mut self, path: &str, body: Value) {
+        let now = self.now();
+        self.resources.compute.put(path, body, now);
     }
 
     pub fn tamper(&mut self, name: &str, value: Option<&str>) -> bool {

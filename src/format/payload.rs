@@ -37,6 +37,7 @@ impl Payload {
 /// The payload is over [`MAX_PAYLOAD`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the payload is over the limit of 16 MiB")]
+#[non_exhaustive]
 pub struct TooLarge;
 
 impl Explain for TooLarge {

@@ -129,6 +129,55 @@ impl fmt::Display for Report<'_> {
     }
 }
 
+/// A line as read from a console, which anything on the machine can write to. A later release may
+/// add words, so they are kept as text.
+#[cfg(feature = "publish")]
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Line {
+    pub seal: Option<Name>,
+    pub generation: Option<Generation>,
+    pub state: String,
+    pub secrets: String,
+    pub causes: Vec<String>,
+    /// It is safe to print.
+    pub detail: Option<String>,
+}
+
+#[cfg(feature = "publish")]
+impl Line {
+    /// The last whole line in a log.
+    pub fn last_in(log: &str) -> Option<Self> {
+        let whole = log.rsplit_once('\n')?.0;
+        whole.rsplit('\n').find_map(|line| Self::parse(line.split_once("bootseal: v1 ")?.1))
+    }
+
+    fn parse(line: &str) -> Option<Self> {
+        let (fields, detail) = line.split_once(" detail=").unwrap_or((line, ""));
+        let field = |name: &str| {
+            fields.split_whitespace().find_map(|field| field.strip_prefix(name)?.strip_prefix('='))
+        };
+        let word = |word: &str| {
+            let is_word = word.bytes().all(|b| b.is_ascii_lowercase() || b == b'-');
+            (is_word && (1..=32).contains(&word.len())).then(|| word.to_owned())
+        };
+        let known = |name| Some(Some(field(name)?).filter(|value| *value != "-"));
+        let causes = known("cause")?.into_iter().flat_map(|all| all.split(',').take(16));
+        // Other output can follow it on the same line.
+        let detail = serde_json::Deserializer::from_str(detail).into_iter::<String>().next();
+        let detail = detail
+            .and_then(Result::ok)
+            .map(|text| text.chars().take(MAX_DETAIL).collect::<String>());
+        Some(Self {
+            seal: known("seal")?.map(str::parse).transpose().ok()?,
+            generation: known("generation")?.map(str::parse).transpose().ok()?,
+            state: word(field("state")?)?,
+            secrets: word(field("secrets")?)?,
+            causes: causes.map(word).collect::<Option<_>>()?,
+            detail: detail.as_deref().map(crate::text::printable),
+        })
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

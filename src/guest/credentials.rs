@@ -2,20 +2,24 @@
 //!
 //! This catches mistakes. It cannot stop an author who sets out to hide a key.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use regex::bytes::{Regex, RegexBuilder};
 use zeroize::Zeroizing;
 
-use super::input::{GZIP, gunzip, unbase64};
-use super::problem::Flaw;
+use super::destinations::{Script, role_of};
+use super::input::{GZIP, unbase64};
 use super::tokens;
+use super::work::Work;
 use crate::text::words;
 
-/// The most that is unpacked from one payload.
-pub const MAX_UNPACKED: usize = 64 << 20;
 const MAX_LAYERS: usize = 4;
+/// What a key or a certificate, and a run of base64, count as besides their bytes.
+const FINDING: usize = 2048;
+const RUN: usize = 64;
 /// Each key is compared with each CA, so there is a bound on the CAs.
 const MAX_AUTHORITIES: usize = 1024;
 
@@ -34,6 +38,8 @@ words! {
         JoinToken = "join-token",
         /// The secret of an Entra application.
         ClientSecret = "client-secret",
+        /// The password in the options of a CIFS mount, such as a storage account's key.
+        MountPassword = "mount-password",
     }
 }
 
@@ -43,13 +49,16 @@ pub fn pattern(source: &str) -> Regex {
 }
 
 static PEM: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r"-----BEGIN [A-Z ]*(PRIVATE KEY|CERTIFICATE)-----([A-Za-z0-9+/=\s\\]+)-----END")
+    let encryption = r"(?:[\s\\rn]*(?:Proc-Type|DEK-Info): [\w,-]+)*";
+    let body = r"[A-Za-z0-9+/=\s\\]+";
+    pattern(&format!(
+        r"-----BEGIN [A-Z ]*(?:PRIVATE KEY|CERTIFICATE)-----{encryption}{body}-----END[A-Z ]*-*"
+    ))
 });
+static PEM_START: LazyLock<Regex> = LazyLock::new(|| pattern("-----BEGIN"));
 static BASE64: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"[A-Za-z0-9+/]{28,}(?:\r?\n[ \t]*[A-Za-z0-9+/]{28,})*(?:\r?\n[ \t]*[A-Za-z0-9+/]+)?")
 });
-static KEY_PATH: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"(?:^|[/\-_\s])(ca|sa|service)(?:\.key|-key\.pem)\b"));
 
 type Der = Zeroizing<Vec<u8>>;
 
@@ -60,97 +69,96 @@ pub struct Scanner {
     /// A piece of the public key of each CA certificate.
     authorities: BTreeSet<Vec<u8>>,
     /// By path without extension: the keys at a CA key's path, and the certificates beside them.
-    ca_files: BTreeMap<String, Option<Der>>,
+    ca_files: BTreeMap<String, Option<Block>>,
     certificates: HashMap<String, Vec<u8>>,
     others: HashSet<(Credential, Vec<u8>)>,
-    unpacked: usize,
+    /// What it has decompressed and decoded.
+    pub work: Work,
 }
 
 impl Scanner {
     pub fn text(&mut self, text: &[u8]) {
-        self.layer(text, 0);
+        self.layer(text, 0, None);
     }
 
     /// A YAML scalar, whose escapes and folds the raw text did not show through.
     pub fn scalar(&mut self, text: &str) {
         if text.len() >= 23 {
-            self.layer(text.as_bytes(), 0);
+            self.text(text.as_bytes());
         }
     }
 
+    pub fn has_found_any(&self) -> bool {
+        !self.keys.is_empty() || !self.others.is_empty()
+    }
+
     /// A file that the payload writes. Its name tells what a key or token in it is for.
-    pub fn file(&mut self, path: &str, content: impl FnOnce() -> Option<Der>) {
+    pub fn file(&mut self, path: &str, content: impl FnOnce(&mut Work) -> Option<Der>) {
         let is_pem = [".key", ".crt", ".pem"].iter().any(|ending| path.ends_with(ending));
         let has_tokens = tokens::is_rancher_file(path);
-        if !(is_pem || has_tokens) || self.unpacked > MAX_UNPACKED {
+        if !(is_pem || has_tokens) || self.work.spend(FINDING).is_err() {
             return;
         }
-        let content = content().unwrap_or_default();
-        self.unpacked += content.len();
+        let content = content(&mut self.work).unwrap_or_default();
         if has_tokens {
             let found = tokens::in_rancher_file(path, &content);
             return self.others.extend(found.iter().map(|t| (Credential::JoinToken, t.to_vec())));
         }
-        let first = |kind: &[u8]| blocks(&content).find(|b| b.0 == kind).map(|b| b.1);
+        let mut first = |is_key| {
+            let mut all = blocks(&content).take_while(|_| self.work.spend(FINDING).is_ok());
+            all.find(|block| block.is_key == is_key)
+        };
         let stem = path.rsplit_once('.').map_or(path, |(stem, _)| stem).trim_end_matches("-key");
         match role_of(path.as_bytes()) {
-            Some(Credential::CaKey) => {
-                drop(self.ca_files.insert(stem.into(), first(b"PRIVATE KEY")))
-            }
-            Some(role) => {
-                self.keys.extend(first(b"PRIVATE KEY").map(|key| (key.to_vec(), Some(role))))
-            }
+            Some(Credential::CaKey) => drop(self.ca_files.insert(stem.into(), first(true))),
+            Some(role) => self.keys.extend(first(true).map(|key| (key.der.to_vec(), Some(role)))),
             None => {
-                let public = first(b"CERTIFICATE").and_then(|der| public_piece(&der));
+                let public = first(false).and_then(|block| public_piece(&block.der));
                 self.certificates.extend(public.map(|piece| (stem.into(), piece)));
             }
         }
     }
 
-    fn layer(&mut self, text: &[u8], depth: usize) {
-        if self.unpacked > MAX_UNPACKED {
+    /// `role` is that of the file to which an outer layer sends this text.
+    fn layer(&mut self, text: &[u8], depth: usize, role: Option<Credential>) {
+        if self.work.is_over() {
             return;
         }
-        for (kind, der, start) in blocks(text) {
-            if kind == b"PRIVATE KEY" {
-                // A script names the file just before the key: `cat >ca.key <<EOF`.
-                let before = text[start.saturating_sub(200)..start].trim_ascii_end();
-                let line = before.rsplit(|&b| b == b'\n').next().unwrap_or_default();
-                let role = self.keys.entry(der.to_vec()).or_default();
-                *role = role.or(role_of(line));
-            } else if is_authority(&der) && self.authorities.len() < MAX_AUTHORITIES {
-                self.authorities.extend(public_piece(&der));
+        let script = LazyCell::new(|| Script::new(text));
+        let role_at = |span: Range<usize>| script.as_ref().and_then(|s| s.role_of(span)).or(role);
+        for block in blocks(text) {
+            if self.work.spend(FINDING).is_err() {
+                return;
+            } else if block.is_key {
+                let known = self.keys.entry(block.der.to_vec()).or_default();
+                *known = known.or_else(|| role_at(block.span));
+            } else if is_authority(&block.der) && self.authorities.len() < MAX_AUTHORITIES {
+                self.authorities.extend(public_piece(&block.der));
             }
         }
-        self.others.extend(tokens::find(text).map(|(kind, secret)| (kind, secret.to_vec())));
+        let found = tokens::find(text, &mut self.work);
+        self.others.extend(found.into_iter().map(|(kind, secret)| (kind, secret.to_vec())));
 
-        if depth < MAX_LAYERS {
-            for run in BASE64.find_iter(text) {
-                self.encoded(run.as_bytes(), depth);
+        for run in BASE64.find_iter(text).take_while(|_| depth < MAX_LAYERS) {
+            if self.work.spend(RUN).is_err() {
+                return;
             }
+            let Some(inner) = self.decode(run.as_bytes()) else { continue };
+            let role = PEM_START.is_match(&inner).then(|| role_at(run.range())).flatten();
+            self.layer(&inner, depth + 1, role);
         }
     }
 
-    fn encoded(&mut self, run: &[u8], depth: usize) {
+    fn decode(&mut self, run: &[u8]) -> Option<Der> {
         // The run may have swallowed the first word of the next line.
         let without_last = run.iter().rposition(|&b| b == b'\n').map(|end| &run[..end]);
-        for digits in std::iter::once(run).chain(without_last) {
-            let Some(bytes) = unbase64(digits) else { continue };
-            let inner = match bytes.starts_with(GZIP).then(|| gunzip(&bytes)) {
-                None => bytes,
-                Some(Ok(plain)) => plain,
-                Some(Err(Flaw::TooLarge)) => {
-                    return self.unpacked += crate::format::payload::MAX_PAYLOAD;
-                }
-                Some(Err(_)) => continue,
-            };
-            self.unpacked += inner.len().saturating_sub(digits.len());
-            return self.layer(&inner, depth + 1);
-        }
+        std::iter::once(run).chain(without_last).find_map(|digits| {
+            let bytes = unbase64(digits)?;
+            if bytes.starts_with(GZIP) { self.work.gunzip(&bytes).ok() } else { Some(bytes) }
+        })
     }
 
-    /// The counts; as an error, if not everything could be unpacked.
-    pub fn finish(mut self) -> Result<BTreeMap<Credential, usize>, BTreeMap<Credential, usize>> {
+    pub fn finish(mut self) -> BTreeMap<Credential, usize> {
         let mut counts = BTreeMap::new();
         let mut count = |kind| *counts.entry(kind).or_insert(0) += 1;
         let holds = |key: &[u8], piece: &[u8]| key.windows(piece.len()).any(|part| part == piece);
@@ -158,20 +166,17 @@ impl Scanner {
         let mut dummies = HashSet::new();
         for (stem, key) in &self.ca_files {
             let beside = self.certificates.get(stem);
-            let role = match key {
-                // Short keys, such as Ed25519's, do not hold their public half.
-                Some(key) if key.len() < 100 || beside.is_none_or(|piece| holds(key, piece)) => {
-                    Credential::CaKey
-                }
-                _ => Credential::DummyCaKey,
+            // Short keys, such as Ed25519's, do not hold their public half, and encrypted ones hide it.
+            let is_real = |key: &&Block| {
+                key.is_encrypted
+                    || key.der.len() < 100
+                    || beside.is_none_or(|piece| holds(&key.der, piece))
             };
-            match key {
-                Some(key) if role == Credential::CaKey => {
-                    self.keys.insert(key.to_vec(), Some(role));
-                }
-                _ => {
-                    dummies.extend(key.as_deref());
-                    count(role);
+            match key.as_ref().filter(is_real) {
+                Some(key) => drop(self.keys.insert(key.der.to_vec(), Some(Credential::CaKey))),
+                None => {
+                    dummies.extend(key.as_ref().map(|key| &*key.der));
+                    count(Credential::DummyCaKey);
                 }
             }
         }
@@ -184,22 +189,40 @@ impl Scanner {
             }
         }
         self.others.iter().for_each(|(kind, _)| count(*kind));
-        if self.unpacked > MAX_UNPACKED { Err(counts) } else { Ok(counts) }
+        counts
     }
 }
 
-/// Each PEM block's kind, bytes and offset. JSON and shell strings write line ends as `\n`.
-fn blocks(text: &[u8]) -> impl Iterator<Item = (&[u8], Der, usize)> {
-    PEM.captures_iter(text).filter_map(|block| {
-        let body =
-            Zeroizing::new(crate::text::decode(&block[2]).replace(r"\n", "").replace(r"\r", ""));
-        Some((block.get(1)?.as_bytes(), unbase64(body.as_bytes())?, block.get(0)?.start()))
-    })
+/// A private key or a certificate in PEM.
+struct Block {
+    is_key: bool,
+    is_encrypted: bool,
+    der: Der,
+    span: Range<usize>,
 }
 
-fn role_of(path: &[u8]) -> Option<Credential> {
-    let is_ca = &KEY_PATH.captures(path)?[1] == b"ca";
-    Some(if is_ca { Credential::CaKey } else { Credential::ServiceAccountKey })
+/// JSON and shell strings write line ends as `\n`.
+fn blocks(text: &[u8]) -> impl Iterator<Item = Block> {
+    PEM.find_iter(text)
+        .map(|found| {
+            let text = Zeroizing::new(crate::text::decode(found.as_bytes()).replace(r"\n", "\n"));
+            let [label, content] =
+                [1, 2].map(|index| text.split("-----").nth(index).unwrap_or_default());
+            // The last header ends in a hexadecimal number.
+            let after_headers = content
+                .rsplit_once(',')
+                .map(|(_, rest)| rest.trim_start_matches(|c: char| c.is_ascii_hexdigit()));
+            let digits = Zeroizing::new(
+                after_headers.unwrap_or(content).replace(r"\r", "").replace('\\', ""),
+            );
+            Block {
+                is_key: label.ends_with("KEY"),
+                is_encrypted: label.contains("ENCRYPTED") || after_headers.is_some(),
+                der: unbase64(digits.as_bytes()).unwrap_or_default(),
+                span: found.range(),
+            }
+        })
+        .filter(|block| !block.der.is_empty())
 }
 
 const PIECE: usize = 24;

@@ -1,10 +1,9 @@
 //! A payload's file as it was saved, and the encodings that can be wrapped round its text.
 
-use std::io::Read;
-
 use zeroize::Zeroizing;
 
 use super::problem::{Flaw, Problem};
+use super::work::Work;
 use crate::format::payload::{MAX_PAYLOAD, Payload};
 
 /// A payload with its editor's encoding undone.
@@ -19,7 +18,8 @@ impl Input {
         if bytes.len() > MAX_PAYLOAD {
             return Err(Flaw::TooLarge);
         }
-        let unpacked = bytes.starts_with(GZIP).then(|| gunzip(bytes)).transpose()?;
+        let unpacked =
+            bytes.starts_with(GZIP).then(|| Work::default().gunzip(bytes)).transpose()?;
         let (payload, unpacked) = match clean(unpacked.as_ref().map_or(bytes, |inner| inner)) {
             Some(cleaned) => (Payload::raw(cleaned.as_bytes()), None),
             None => (Payload::raw(bytes), unpacked),
@@ -54,13 +54,6 @@ fn clean(saved: &[u8]) -> Option<Zeroizing<String>> {
 }
 
 pub const GZIP: &[u8] = &[0x1f, 0x8b];
-
-pub fn gunzip(bytes: &[u8]) -> Result<Zeroizing<Vec<u8>>, Flaw> {
-    let mut plain = Zeroizing::new(Vec::new());
-    let mut gzip = flate2::bufread::MultiGzDecoder::new(bytes).take(MAX_PAYLOAD as u64 + 1);
-    gzip.read_to_end(&mut plain).map_err(|_| Flaw::Gzip)?;
-    if plain.len() > MAX_PAYLOAD { Err(Flaw::TooLarge) } else { Ok(plain) }
-}
 
 /// Base64 as people paste it: wrapped, and perhaps without padding.
 pub fn unbase64(text: &[u8]) -> Option<Zeroizing<Vec<u8>>> {

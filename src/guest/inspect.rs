@@ -21,12 +21,17 @@ pub struct Inspection {
     pub size: usize,
     /// How many of each kind of credential it carries.
     pub credentials: BTreeMap<Credential, usize>,
-    /// How a sealed boot will differ from a plain one, and what stays on the disk.
+    /// How a sealed boot will differ from a plain one.
     pub notes: BTreeSet<String>,
+    /// What outlasts the first boot on the machine's disk, besides the stub.
+    pub stays_on_disk: BTreeSet<String>,
     /// The first reason why it cannot be sealed for cloud-init.
     pub problem: Option<Problem>,
     #[serde(skip)]
     payload: Option<Payload>,
+    /// Those that follow `problem`.
+    #[serde(skip)]
+    further: Vec<Problem>,
 }
 
 impl Inspection {
@@ -36,6 +41,32 @@ impl Inspection {
             (None, Some(payload)) => Ok(payload),
             (problem, _) => Err(problem.unwrap_or(Flaw::TooLarge.into())),
         }
+    }
+
+    /// The payload without its editor's encoding, whatever its problems.
+    pub(crate) fn cleaned(&self) -> Option<&Payload> {
+        self.payload.as_ref()
+    }
+
+    /// Accepts a credential in what stays on the disk. It becomes a note.
+    pub fn allow_credentials_on_disk(&mut self) {
+        let allowed = self.take_problems(Problem::is_credential_on_disk);
+        self.notes.extend(allowed.iter().map(ToString::to_string));
+    }
+
+    /// Takes out the problems that leave the rest of the payload working, for a caller that has
+    /// nobody to ask.
+    #[cfg(feature = "controller")]
+    pub(crate) fn tolerate(&mut self) -> Vec<Problem> {
+        self.take_problems(Problem::is_tolerable)
+    }
+
+    fn take_problems(&mut self, is_wanted: fn(&Problem) -> bool) -> Vec<Problem> {
+        let all = self.problem.take().into_iter().chain(self.further.drain(..));
+        let (taken, rest): (_, Vec<_>) = all.partition(is_wanted);
+        let mut rest = rest.into_iter();
+        (self.problem, self.further) = (rest.next(), rest.collect());
+        taken
     }
 
     /// How many real CA private keys it carries.
@@ -60,16 +91,19 @@ pub fn inspect(bytes: &[u8]) -> Inspection {
             }
         },
     };
-    let credentials = findings.scanner.finish().unwrap_or_else(|partial| {
-        findings.problem.get_or_insert(Flaw::TooMuchInside.into());
-        partial
-    });
+    if findings.is_over_limit() {
+        findings.refuse(Flaw::TooMuchInside.into());
+    }
+    findings.problems.sort_by_key(Problem::is_tolerable);
+    let mut problems = findings.problems.into_iter();
     Inspection {
         format,
         size: payload.as_ref().map_or(bytes.len(), Payload::len),
-        credentials,
+        credentials: findings.scanner.finish(),
         notes: findings.notes,
-        problem: findings.problem,
+        stays_on_disk: findings.residue.names(),
+        problem: problems.next(),
+        further: problems.collect(),
         payload,
     }
 }

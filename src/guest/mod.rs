@@ -7,6 +7,8 @@ pub(crate) mod cloud_init;
 #[cfg(feature = "publish")]
 mod credentials;
 #[cfg(feature = "publish")]
+mod destinations;
+#[cfg(feature = "publish")]
 mod findings;
 #[cfg(feature = "publish")]
 mod format;
@@ -19,6 +21,8 @@ mod problem;
 pub mod stub;
 #[cfg(feature = "publish")]
 mod tokens;
+#[cfg(feature = "publish")]
+mod work;
 
 #[cfg(feature = "publish")]
 pub use self::{
@@ -58,7 +62,9 @@ impl Guest {
     #[cfg(feature = "publish")]
     fn detect(data: &[u8]) -> Result<Self, (Format, problem::Flaw)> {
         use cloud_init::header::{announced, is_mime};
-        if announced(data).is_some() || is_mime(data) {
+        // JSON that holds a stub mentions MIME too.
+        if announced(data).is_some() || is_mime(data) && !data.trim_ascii_start().starts_with(b"{")
+        {
             return Ok(Self::CloudInit);
         }
         let format = format::foreign(data);

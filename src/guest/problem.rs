@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::Credential;
 use crate::{Exit, Explain};
 
 /// PyYAML runs out of Python's stack a little deeper than this.
@@ -45,6 +46,14 @@ pub(super) enum Flaw {
     LateHeader,
     #[error("it is base64 of a payload, which cloud-init would not decode")]
     Base64,
+    #[error("it is a payload that was encoded in base64 twice")]
+    DoubleBase64,
+    #[error("it is a Windows script, and bootseal works on Linux with cloud-init")]
+    Windows,
+    #[error("a `write_files` entry has no `path`, so cloud-init would skip it")]
+    NoPath,
+    #[error("{0} stays on the machine's disk, and holds a {1}")]
+    OnDisk(String, Credential),
     #[error("it is a bootseal stub or ticket, so it is already sealed")]
     Sealed,
     #[error("it is an Ignition config, and Ignition runs before any agent can")]
@@ -95,6 +104,20 @@ impl Problem {
         self.line
     }
 
+    /// Whether the rest of the payload works all the same.
+    pub(super) fn is_tolerable(&self) -> bool {
+        self.flaw == Flaw::NoPath || self.is_credential_on_disk()
+    }
+
+    pub(super) fn is_credential_on_disk(&self) -> bool {
+        matches!(self.flaw, Flaw::OnDisk(..))
+    }
+
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        self.is_tolerable() == other.is_tolerable()
+            && self.is_credential_on_disk() == other.is_credential_on_disk()
+    }
+
     pub(super) fn in_part(self, part: Option<usize>) -> Self {
         Self { part, ..self }
     }
@@ -139,6 +162,14 @@ impl Explain for Problem {
             Flaw::NoHeader => "add the header; to seal other data for `fetch`, pass --raw",
             Flaw::LateHeader => "move that line to the top",
             Flaw::Base64 => "decode it with `base64 -d`; only the stub is encoded for Azure",
+            Flaw::DoubleBase64 => {
+                "decode it with `base64 -d`, twice; `az` and CAPZ encode by themselves"
+            }
+            Flaw::Windows => "to seal it for a program of your own that fetches it, pass --raw",
+            Flaw::OnDisk(..) => {
+                "move it to `write_files` or `runcmd`, which are wiped after the first boot; for a \
+                 mount, write a file and name it in `credentials=`. Or pass --allow-credentials-on-disk"
+            }
             Flaw::Sealed => "use it as custom data as it is, or seal the original payload",
             Flaw::Ignition | Flaw::Talos => "bootseal works on images that boot with cloud-init",
             Flaw::FalseMime(_) => {

@@ -2,6 +2,7 @@
 //!
 //! `docs/format.md` is the specification.
 
+use base64::prelude::*;
 use zeroize::Zeroizing;
 
 use super::{Guest, Public};
@@ -28,6 +29,11 @@ impl Stub {
     /// The stub's ASCII text, to be given to Azure as custom data. It contains the key.
     pub fn expose(&self) -> &str {
         &self.0
+    }
+
+    /// The same in base64, as Bicep, ARM templates and Terraform take custom data.
+    pub fn expose_base64(&self) -> Zeroizing<String> {
+        Zeroizing::new(BASE64_STANDARD.encode(self.expose()))
     }
 
     /// Whether `data` is a stub, and not a payload that only mentions one.

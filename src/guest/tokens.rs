@@ -1,12 +1,15 @@
-//! Finds join tokens and client secrets in text, by their form or by the name they are given.
+//! Finds join tokens, client secrets and mount passwords in text, by their form or by the name they are given.
 
 use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
-use super::credentials::Credential::{self, ClientSecret, JoinToken};
+use super::credentials::Credential::{self, ClientSecret, JoinToken, MountPassword};
 use super::credentials::pattern;
+use super::work::Work;
 
+/// What looking at one place that may hold a secret counts as, in bytes.
+const CANDIDATE: usize = 256;
 /// Quotes may be escaped, as in a JSON string.
 const QUOTE: &str = r#"(?:\\*["'])?"#;
 const ASSIGN: &str = r"[ \t]*(?::=|[:=])[ \t]*";
@@ -25,13 +28,24 @@ fn flag(names: &str) -> Regex {
 }
 
 /// The secrets in `text`, perhaps with repeats.
-pub fn find(text: &[u8]) -> impl Iterator<Item = (Credential, &[u8])> {
+pub fn find<'a>(text: &'a [u8], work: &mut Work) -> Vec<(Credential, &'a [u8])> {
     static CLIENT_SECRET: LazyLock<Regex> = LazyLock::new(|| assignment("(?i)client[-_]?secret"));
     static CLIENT_SECRET_FLAG: LazyLock<Regex> = LazyLock::new(|| flag("--client-secret"));
     static VARIABLE: LazyLock<Regex> =
         LazyLock::new(|| assignment("(?i)(?:k3s|rke2)_(?:token|agent_token|cluster_secret)"));
     static WITH_CA_HASH: LazyLock<Regex> =
         LazyLock::new(|| pattern(r#"\b(K10[0-9a-f]{64}::[^\s"'\\,;]+)"#));
+    static MOUNT: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(&format!(r#"(?:\w,|-o[ "']+|cifs["', ]+)pass(?:word2?)?={VALUE}"#))
+    });
+    // Every search below starts at one of these, and most texts have none.
+    static START: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(r"(?i)client[-_]?secret|k3s|rke2|k10|login|pass(?:word2?)?=|\.[a-z0-9]{16}")
+    });
+    let mut starts = START.find_iter(text).peekable();
+    if starts.peek().is_none() || !starts.all(|_| work.spend(CANDIDATE).is_ok()) {
+        return Vec::new();
+    }
 
     let secrets = values(&CLIENT_SECRET, text)
         .chain(values(&CLIENT_SECRET_FLAG, text))
@@ -42,7 +56,9 @@ pub fn find(text: &[u8]) -> impl Iterator<Item = (Credential, &[u8])> {
         .chain(rancher_flags(text))
         .chain(rancher_configs(text).flat_map(config_tokens));
     let tokens = tokens.map(|token| (JoinToken, without_ca_hash(token)));
-    secrets.map(|secret| (ClientSecret, secret)).chain(tokens.filter(|(_, t)| is_literal(t)))
+    let passwords = values(&MOUNT, text).map(|password| (MountPassword, password));
+    let secrets = secrets.map(|secret| (ClientSecret, secret)).chain(passwords);
+    secrets.chain(tokens.filter(|(_, token)| is_literal(token))).collect()
 }
 
 /// Whether k3s or RKE2 reads a token from this file.

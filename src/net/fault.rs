@@ -56,8 +56,10 @@ pub enum Kind {
     Conflict,
     /// The role assignment or vault name exists already.
     Exists,
-    /// The vault has no soft delete, so there is nothing to purge.
+    /// The vault has no soft delete, or the VM no boot diagnostics.
     NotSupported,
+    /// The subscription is not registered for the resource's provider.
+    Unregistered,
     /// Too many requests.
     Throttled,
     /// The service is failing or being updated.
@@ -77,12 +79,21 @@ pub struct Fault {
     pub source_name: Option<&'static str>,
     /// Who was logged in, or trying to.
     pub identity: Option<String>,
+    /// Whether that identity never deletes, and so should not be given the right.
+    pub reads_only: bool,
 }
 
 impl Fault {
     pub fn new(kind: Kind, detail: impl AsRef<str>) -> Self {
         let words: Vec<_> = detail.as_ref().split_whitespace().collect();
         let detail = printable(&words.join(" ").chars().take(1000).collect::<String>());
-        Self { kind, detail, retry_after: None, source_name: None, identity: None }
+        Self {
+            kind,
+            detail,
+            retry_after: None,
+            source_name: None,
+            identity: None,
+            reads_only: false,
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Keeps one client's requests under a vault's limits.
+//! Keeps one client's requests under a service's limits.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -33,6 +33,35 @@ impl Drop for Turn {
                 tokio::time::sleep(WINDOW).await;
                 drop(permit);
             });
+        }
+    }
+}
+
+/// A token bucket: so many requests at once, and then so many a second.
+#[cfg(feature = "publish")]
+pub struct Bucket {
+    interval: Duration,
+    burst: Duration,
+    /// When it will be full again.
+    full: std::sync::Mutex<tokio::time::Instant>,
+}
+
+#[cfg(feature = "publish")]
+impl Bucket {
+    pub fn new(size: u32, per_second: u32) -> Self {
+        let interval = Duration::from_secs(1) / per_second;
+        Self { interval, burst: interval * size, full: tokio::time::Instant::now().into() }
+    }
+
+    pub async fn take(&self) {
+        let now = tokio::time::Instant::now();
+        let ahead = {
+            let mut full = self.full.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+            *full = (*full).max(now) + self.interval;
+            *full - now
+        };
+        if let Some(pause) = ahead.checked_sub(self.burst) {
+            tokio::time::sleep(pause).await;
         }
     }
 }

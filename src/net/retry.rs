@@ -6,6 +6,7 @@ use super::fault::{Fault, Kind};
 
 /// Which program is at work: it decides what settings there are, and what is worth a wait.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Side {
     /// `bootseal-agent`.
     Node,
@@ -27,6 +28,9 @@ pub enum Call {
     /// The first write to a vault that was just made, whose name may not resolve yet.
     #[cfg(feature = "publish")]
     FirstWrite,
+    /// A POST to Resource Manager, which changes nothing.
+    #[cfg(feature = "publish")]
+    Action,
     Delete,
     /// Something that was deleted a moment ago.
     Purge,
@@ -78,7 +82,7 @@ pub fn patience(side: Side, call: Call, kind: Kind) -> Patience {
 
         Clock | IdentityNotFound | NoAccessPolicy | Firewall | PrivateOnly | NotFound
         | BeingDeleted | Untrusted | Misdirected | Login | WrongTenant | Disabled | Forbidden
-        | SoftDeleted | Exists | NotSupported | Rejected => Patience::None,
+        | SoftDeleted | Exists | NotSupported | Unregistered | Rejected => Patience::None,
     }
 }
 

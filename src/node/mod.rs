@@ -7,7 +7,6 @@ mod disk;
 mod doctor;
 mod error;
 mod executor;
-mod fetch;
 mod handoff;
 pub(crate) mod host;
 mod plan;
@@ -22,9 +21,9 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use crate::azure::fetcher::Fetcher;
 pub use doctor::{Check, Diagnosis, Link, Verdict};
 pub use error::Error;
-pub use fetch::Fetcher;
 pub use status::Status;
 pub use store::{Event, Problem, Secrets};
 

@@ -1,8 +1,11 @@
 //! Why an operation of the library failed.
 
 use crate::azure::{self, ReadError};
+use crate::envelope::{self, Name};
+use crate::policy::Violation;
 use crate::text::Invalid;
-use crate::{Exit, Explain, envelope, stub};
+use crate::ticket::VaultUrl;
+use crate::{Exit, Explain, Failure, payload, settings, stub};
 
 /// Why an operation failed. No variant holds a key, a token or a byte of a payload.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -20,6 +23,35 @@ pub enum Error {
     /// An argument cannot be used.
     #[error(transparent)]
     Invalid(#[from] Invalid),
+    /// The payload would be skipped by cloud-init, or would leak.
+    #[error(transparent)]
+    Payload(#[from] payload::Problem),
+    /// The payload is over the limit.
+    #[error(transparent)]
+    TooLarge(#[from] payload::TooLarge),
+    /// The policy forbids the payload.
+    #[error(transparent)]
+    Policy(#[from] Violation),
+    /// A setting cannot be used.
+    #[error(transparent)]
+    Settings(#[from] settings::Error),
+    /// A stub's file cannot be read or written. Nothing was uploaded.
+    #[error("{}", .0.message)]
+    File(Failure),
+    /// The stub could not be handed over.
+    #[error("{}", .cause.message)]
+    Undelivered {
+        /// Why not.
+        cause: Failure,
+        /// The seal and its vault, if the upload could not be undone.
+        left: Option<Box<(Name, VaultUrl)>>,
+    },
+    /// Only a new stub can stand for the payload and the options.
+    #[error("the stub {0}")]
+    Stale(String),
+    /// The seal's time to live is over.
+    #[error("the seal has expired, so the next sweep deletes it")]
+    Expired,
     /// Only a shared stub's payload can be replaced.
     #[error("this stub is for one machine, and pins its payload")]
     NotShared,
@@ -72,6 +104,10 @@ impl Explain for Error {
             Self::Azure(error) | Self::Unconfirmed(error) => error.exit(),
             Self::Invalid(_) => Exit::Usage,
             Self::Envelope(_) | Self::Stub(_) | Self::NotShared | Self::NotOurs => Exit::BadData,
+            Self::Payload(_) | Self::TooLarge(_) | Self::Stale(_) | Self::Expired => Exit::BadData,
+            Self::Policy(_) => Exit::Policy,
+            Self::Settings(_) => Exit::Setup,
+            Self::File(_) | Self::Undelivered { .. } => Exit::System,
             Self::Revoked => Exit::Gone,
             Self::Abandoned => Exit::TryAgain,
             Self::Provision { .. } => Exit::Setup,
@@ -84,6 +120,21 @@ impl Explain for Error {
             Self::Envelope(error) => error.hint(),
             Self::Stub(error) => error.hint(),
             Self::Invalid(_) => None,
+            Self::Payload(error) => error.hint(),
+            Self::TooLarge(error) => error.hint(),
+            Self::Policy(error) => error.hint(),
+            Self::Settings(error) => error.hint(),
+            Self::File(failure) => failure.hint.clone(),
+            Self::Undelivered { left, .. } => Some(match left.as_deref() {
+                None => "the upload was undone; seal again".into(),
+                Some((name, vault)) => {
+                    format!("seal again, and run `bootseal revoke {name} --vault {vault}`")
+                }
+            }),
+            Self::Stale(_) => {
+                Some("pass --reseal to seal anew and replace the file; the old seal stays".into())
+            }
+            Self::Expired => Some("give it a new life with --ttl".into()),
             Self::NotShared => {
                 Some("seal the new payload; --shared makes a stub that can be updated".into())
             }

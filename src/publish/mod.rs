@@ -1,5 +1,17 @@
 //! The companion library: seal payloads into a vault, and look after what is there.
 //!
+//! With the login and the settings that `bootseal` would find in the environment:
+//!
+//! ```no_run
+//! # use bootseal::{Payload, publish::{Publisher, SealOptions}};
+//! # async fn first(identity: &str, text: &str) -> Result<(), Box<dyn std::error::Error>> {
+//! let publisher = Publisher::for_vault("prod-boot")?;
+//! let sealed = publisher.seal(&Payload::for_cloud_init(text)?, &SealOptions::new([identity.parse()?])).await?;
+//! # Ok(()) }
+//! ```
+//!
+//! With a network and a login of your own, here the emulator's:
+//!
 //! ```
 //! use bootseal::emulator::{self, Config, Emulator};
 //! use bootseal::publish::{Publisher, SealOptions};
@@ -7,7 +19,6 @@
 //!
 //! # #[tokio::main(flavor = "current_thread", start_paused = true)]
 //! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! // For Azure: `Network::new`, `network.vault("name")` and any `TokenCredential`.
 //! let azure = Emulator::in_memory(Config::default());
 //! let publisher = Publisher::new(&azure.network(0), &azure.vault(), azure.credential("operator"))?;
 //!
@@ -20,29 +31,44 @@
 //! # Ok(()) }
 //! ```
 
+mod apply;
+mod check;
 mod error;
+mod fleet;
 mod list;
+mod live;
 mod provision;
 mod revoke;
 mod seal;
+mod stub_file;
 mod sweep;
 mod tags;
+mod update;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use apply::{Applied, Outcome};
+pub use check::{CheckOptions, Checked};
 pub use error::Error;
+pub use fleet::{Currency, Fleet, MachineStatus, Selection, Summary, Verdict};
 pub use list::Listed;
+pub use live::Live;
 pub use provision::{Change, Provision, Provisioned, Provisioner, Verb, vault_name};
-pub use seal::{SealOptions, Sealed, Updated};
+pub use seal::{SealOptions, Sealed};
+pub use stub_file::StubFile;
 pub use sweep::{Garbage, Reason, SweepOptions, Swept};
+pub use update::{UpdateOptions, Updated};
 
 use crate::azure::budget::{Budget, Listener};
 use crate::azure::caller::Account;
 use crate::azure::vault::Vault;
-use crate::azure::{Network, TokenCredential};
+use crate::azure::{self, Network, TokenCredential};
+use crate::envelope::{Name, Prefix};
 use crate::net::retry::{Call, Side};
-use crate::ticket::VaultUrl;
+use crate::settings::{Login, Settings};
+use crate::text::Invalid;
+use crate::ticket::{Ticket, VaultUrl};
 
 /// Hears how many secrets of how many are done; the total is 0 while it is unknown.
 pub type Progress = Arc<dyn Fn(usize, usize) + Send + Sync>;
@@ -55,6 +81,8 @@ pub type Progress = Arc<dyn Fn(usize, usize) + Send + Sync>;
 pub struct Publisher {
     vault: Vault,
     owner: String,
+    /// `None` takes in every prefix.
+    prefix: Option<Prefix>,
     deadline: Duration,
     progress: Option<Progress>,
     listener: Option<Listener>,
@@ -73,11 +101,39 @@ impl Publisher {
         Ok(Self {
             vault: Vault::open(network, Side::Operator, vault, accounts, 0)?,
             owner: "default".into(),
+            prefix: None,
             deadline: Duration::from_secs(120),
             progress: None,
             listener: None,
             write: Call::Write,
         })
+    }
+
+    /// A client for a vault, by name or URL, with the `BOOTSEAL_*` and login variables.
+    pub fn for_vault(vault: &str) -> Result<Self, Error> {
+        let settings = Settings::from_env(Side::Operator)?;
+        Self::from_settings(&settings, &Network::new(Side::Operator, &settings)?.vault(vault)?)
+    }
+
+    /// A client with the network, login, owner, prefix and deadline of `settings`.
+    ///
+    /// A stub names its vault, but never a proxy, a trust root or a domain to send tokens to.
+    pub fn from_settings(settings: &Settings, vault: &VaultUrl) -> Result<Self, Error> {
+        let network = Network::new(Side::Operator, settings)?.in_cloud_of(vault);
+        let login = azure::login(&network, settings.credential.unwrap_or(Login::Auto));
+        let new = Self::new(&network, vault, login)?;
+        Ok(Self {
+            owner: settings.owner.clone().unwrap_or(new.owner),
+            prefix: settings.prefix.clone(),
+            deadline: settings.deadline.unwrap_or(new.deadline),
+            ..new
+        })
+    }
+
+    /// Makes [`list`](Self::list) and [`sweep`](Self::sweep) skip seals of any other prefix.
+    #[must_use]
+    pub fn with_prefix(self, prefix: Prefix) -> Self {
+        Self { prefix: Some(prefix), ..self }
     }
 
     /// Whose secrets these are. [`list`](Self::list) and [`sweep`](Self::sweep) skip others'.
@@ -108,6 +164,15 @@ impl Publisher {
     /// The vault.
     pub fn vault(&self) -> &VaultUrl {
         self.vault.url()
+    }
+
+    fn check_vault(&self, ticket: &Ticket) -> Result<(), Invalid> {
+        let other = || Invalid::new(format!("the stub belongs to {}", ticket.vault));
+        (ticket.vault == *self.vault()).then_some(()).ok_or_else(other)
+    }
+
+    fn has_prefix(&self, name: &Name) -> bool {
+        self.prefix.as_ref().is_none_or(|prefix| name.prefix() == *prefix)
     }
 
     fn budget(&self) -> Budget {

@@ -12,7 +12,6 @@ use crate::envelope::{Head, Mode, Name, Pin};
 use crate::net::retry::Call;
 
 /// What is under a head's name.
-#[derive(Clone, Copy)]
 pub(super) enum Found {
     /// Only the vault's own 404 means this.
     Nothing,
@@ -20,6 +19,8 @@ pub(super) enum Found {
         mode: Mode,
         pin: Pin,
         written: Option<SystemTime>,
+        /// When earlier heads were written.
+        earlier: Vec<SystemTime>,
     },
     /// It is damaged or disabled.
     Unreadable,
@@ -86,6 +87,7 @@ impl Publisher {
                     mode: head.mode(),
                     pin: head.pin(),
                     written: marked.entry.changed,
+                    earlier: marked.tags.earlier,
                 },
                 (_, Err(_)) => Found::Unreadable,
             }),

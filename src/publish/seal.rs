@@ -1,23 +1,20 @@
-//! Writing envelopes: a new seal, and a new payload for a shared one.
+//! Writing a new seal.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use futures::future::try_join_all;
-use serde::Serialize;
 
-use super::tags::{Marked, Tags, check_text};
+use super::tags::{Tags, check_text};
 use super::{Error, Publisher};
 use crate::azure::budget::Budget;
-use crate::azure::{Kind, ReadError};
 use crate::envelope::{self, Claim, Envelope, Key, Mode, Name, Prefix};
-use crate::net::retry::Call;
 use crate::text::Invalid;
 use crate::ticket::{Identity, NodeOptions, Ticket};
-use crate::{Payload, Stub};
+use crate::{Failure, Payload, Stub};
 
 /// Well under the hour after which a sweep takes a chunk without a head for garbage.
-const ABANDON_AFTER: Duration = Duration::from_secs(20 * 60);
+pub(super) const ABANDON_AFTER: Duration = Duration::from_secs(20 * 60);
 
 /// How to seal. Start from [`SealOptions::new`].
 #[derive(Clone, Debug)]
@@ -69,15 +66,7 @@ pub struct Sealed {
 pub(crate) struct Upload {
     pub sealed: Sealed,
     pub envelope: Envelope,
-    tags: Tags,
-}
-
-/// The outcome of [`Publisher::update`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Updated {
-    /// How many secrets were written; none if the payload was the same.
-    pub written: usize,
+    pub(super) tags: Tags,
 }
 
 impl Publisher {
@@ -87,6 +76,31 @@ impl Publisher {
     /// was uploaded.
     pub async fn seal(&self, payload: &Payload, options: &SealOptions) -> Result<Sealed, Error> {
         self.send(self.prepare(payload, options)?).await
+    }
+
+    /// Seals, and hands the result to `deliver`. If that fails nobody has the key, so the upload
+    /// is undone.
+    pub async fn seal_then(
+        &self,
+        payload: &Payload,
+        options: &SealOptions,
+        deliver: impl FnOnce(&Sealed) -> Result<(), Failure>,
+    ) -> Result<Sealed, Error> {
+        self.send_then(self.prepare(payload, options)?, deliver).await
+    }
+
+    pub(super) async fn send_then(
+        &self,
+        upload: Upload,
+        deliver: impl FnOnce(&Sealed) -> Result<(), Failure>,
+    ) -> Result<Sealed, Error> {
+        let pin = upload.envelope.pin;
+        let sealed = self.send(upload).await?;
+        let Err(cause) = deliver(&sealed) else { return Ok(sealed) };
+        let Ticket { vault, claim, .. } = sealed.ticket;
+        let left =
+            self.revoke_pinned(&claim.name, pin).await.err().map(|_| Box::new((claim.name, vault)));
+        Err(Error::Undelivered { cause, left })
     }
 
     /// Encrypts, and sends nothing.
@@ -109,7 +123,11 @@ impl Publisher {
             mode: options.mode,
             head: name.clone(),
             expires: options.ttl.and_then(|ttl| SystemTime::now().checked_add(ttl)),
+            ttl: options.ttl,
             label: options.label.clone(),
+            generation: Some(envelope.pin.generation),
+            keep: Some(options.node.keep),
+            earlier: Vec::new(),
         };
         let ticket = Ticket {
             vault: self.vault().clone(),
@@ -131,78 +149,8 @@ impl Publisher {
         Ok(upload.sealed)
     }
 
-    /// Replaces the payload of a shared stub, which itself stays the same.
-    ///
-    /// Of concurrent updates the last wins. The old generation stays for machines that are
-    /// reading it, until a [`sweep`](Self::sweep).
-    ///
-    /// ```
-    /// # use bootseal::{emulator::*, envelope::Mode, publish::*, Payload};
-    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
-    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    /// # let azure = Emulator::in_memory(Config::default());
-    /// # let publisher = Publisher::new(&azure.network(0), &azure.vault(), azure.credential("operator"))?;
-    /// let mut options = SealOptions::new([client_id("reader")]);
-    /// options.mode = Mode::Shared;
-    /// let pool = publisher.seal(&Payload::raw("token 1")?, &options).await?;
-    ///
-    /// let rotated = Payload::raw("token 2")?;
-    /// assert_eq!(publisher.update(&pool.ticket, &rotated).await?.written, 2);
-    /// assert_eq!(publisher.update(&pool.ticket, &rotated).await?.written, 0);
-    /// # Ok(()) }
-    /// ```
-    pub async fn update(&self, ticket: &Ticket, payload: &Payload) -> Result<Updated, Error> {
-        let (claim, budget) = (&ticket.claim, self.budget());
-        if claim.mode() != Mode::Shared {
-            return Err(Error::NotShared);
-        } else if ticket.vault != *self.vault() {
-            return Err(Invalid::new(format!("the stub belongs to {}", ticket.vault)).into());
-        }
-        let name = claim.name.as_str();
-        let head = match self.vault.read(claim, &budget).await {
-            Ok((present, _)) if present == *payload => return Ok(Updated { written: 0 }),
-            Ok((_, head)) => head,
-            // The head is this ticket's and is not revoked. Only an update can mend its chunks.
-            Err(ReadError::Envelope(
-                envelope::Error::Missing(1..) | envelope::Error::Changed(1..),
-            )) => self.vault.get(name, None, Call::Read, &budget).await?,
-            Err(error) => return Err(error.into()),
-        };
-        let Marked { entry, tags, .. } = Marked::read(head.entry).ok_or(Error::NotOurs)?;
-        let envelope = envelope::seal(payload, &claim.name, &claim.key, Mode::Shared)?;
-
-        // A vault has no conditional write, so a revoke can come between the read and the write.
-        // While it deletes, the write is refused. After its purge the write makes a new secret,
-        // which shows in that the version that was read is gone. That is checked before the head
-        // is written, and again after it for the moment in between.
-        let still_there = || async {
-            self.vault.get(name, Some(&entry.version), Call::Read, &self.budget()).await.map(drop)
-        };
-        let outcome = async {
-            self.upload(&envelope, &tags, &budget, still_there()).await?;
-            still_there().await.map_err(|error| match error.kind() {
-                Kind::NotFound => error.into(),
-                _ => Error::Unconfirmed(error),
-            })
-        };
-        match outcome.await {
-            Ok(()) => Ok(Updated { written: envelope.pin.chunks }),
-            Err(Error::Azure(error))
-                if matches!(
-                    error.kind(),
-                    Kind::NotFound | Kind::SoftDeleted | Kind::BeingDeleted
-                ) =>
-            {
-                let names = envelope.pin.secrets(&claim.name);
-                self.vault.remove(&names, Duration::ZERO, &self.budget()).await?;
-                Err(Error::Revoked)
-            }
-            Err(error) => Err(error),
-        }
-    }
-
     /// The head goes last: until then the seal does not exist.
-    async fn upload(
+    pub(super) async fn upload(
         &self,
         envelope: &Envelope,
         tags: &Tags,

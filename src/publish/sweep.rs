@@ -1,6 +1,7 @@
 //! Deleting what no machine will read.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use futures::future::try_join_all;
@@ -9,6 +10,7 @@ use serde::Serialize;
 
 use super::list::MarkedPage;
 use super::revoke::Found;
+use super::seal::ABANDON_AFTER;
 use super::tags::{Marked, Tags};
 use super::{Error, Publisher};
 use crate::azure::budget::Budget;
@@ -17,7 +19,7 @@ use crate::net::retry::Call;
 use crate::text::words;
 
 /// Three times as long as a writer keeps at one generation.
-const GRACE: Duration = Duration::from_secs(3600);
+pub(super) const GRACE: Duration = Duration::from_secs(3600);
 /// Enough to reach the vault's request limit although each purge waits for its delete.
 const PAGES_AT_ONCE: usize = 32;
 /// A sweep deletes much at once, and an early purge would only use up the request limit.
@@ -33,6 +35,9 @@ pub struct SweepOptions {
     pub older_than: Option<Duration>,
     /// Let `older_than` take shared seals too. Age alone does not show that one is unused.
     pub shared_too: bool,
+    /// Let `older_than` take one-machine seals that were sealed to be kept, and those of release
+    /// 0.1.0, which did not record that.
+    pub kept_too: bool,
 }
 
 words! {
@@ -67,6 +72,8 @@ pub struct Garbage {
 pub struct Swept {
     /// How many secrets were garbage.
     pub garbage: usize,
+    /// How many seals were old enough, and stay since they may have been sealed to be kept.
+    pub kept: usize,
     /// Why deleted secrets can still be recovered, if they can.
     pub not_purged: Option<String>,
 }
@@ -112,9 +119,17 @@ impl Publisher {
         let live = self.marked(self.vault.pages(budget.clone())).map_ok(|page| (page, false));
         let deleted =
             self.marked(self.vault.deleted_pages(budget.clone())).map_ok(|page| (page, true));
+        let (kept, all) = (AtomicUsize::new(0), SweepOptions { kept_too: true, ..options.clone() });
         let mut outcomes = (deleted.chain(live))
             .map_ok(|(mut page, deleted)| {
-                page.0.retain(|secret| owners.contains(&secret.tags.owner));
+                page.0.retain(|s| owners.contains(&s.tags.owner) && self.has_prefix(&s.tags.head));
+                let heads = page.0.iter().filter(|secret| !deleted && secret.generation.is_none());
+                let is_due =
+                    |head: &Marked, by| due(&head.tags, head.entry.changed, page.1, by).is_some();
+                kept.fetch_add(
+                    heads.filter(|h| is_due(h, &all) && !is_due(h, options)).count(),
+                    Relaxed,
+                );
                 self.sweep_page(page, deleted, options, budget)
             })
             .try_buffer_unordered(PAGES_AT_ONCE)
@@ -126,7 +141,7 @@ impl Publisher {
             swept.garbage += found.len();
             swept.not_purged = swept.not_purged.or(not_purged);
         }
-        Ok(swept)
+        Ok(Swept { kept: kept.load(Relaxed), ..swept })
     }
 
     async fn sweep_page(
@@ -183,8 +198,11 @@ fn due(
     options: &SweepOptions,
 ) -> Option<Reason> {
     let age = now?.duration_since(written?).unwrap_or_default();
-    let by_age = tags.mode == Mode::OneMachine || options.shared_too;
-    if tags.expires.is_some_and(|at| Some(at) <= now) {
+    let by_age = match tags.mode {
+        Mode::OneMachine => tags.keep == Some(false) || options.kept_too,
+        Mode::Shared => options.shared_too,
+    };
+    if tags.is_expired(now) {
         Some(Reason::Expired)
     } else {
         options.older_than.is_some_and(|limit| by_age && age >= limit).then_some(Reason::Old)
@@ -205,12 +223,20 @@ fn garbage(
     let mark = |name: &String, reason| Garbage { name: name.clone(), reason };
     match head {
         // A head that is due takes its chunks with it, however young they are.
-        Found::Head { pin, written, .. } => {
+        Found::Head { pin, written, earlier, .. } => {
             let reason = listed_head.and_then(|head| due(&head.tags, written, now, options));
             let whole = reason.into_iter().flat_map(|reason| {
                 pin.secrets(name).into_iter().map(move |name| Garbage { name, reason })
             });
+            let is_long_ago = |at: SystemTime| Some(at + GRACE) <= now;
+            // A head that came later than the chunk's own could have come has replaced that one.
+            let was_replaced_long_ago = |chunk: &Marked| {
+                let latest = chunk.entry.changed.map(|at| at + ABANDON_AFTER);
+                written.is_some_and(is_long_ago)
+                    || earlier.iter().any(|&at| is_long_ago(at) && latest.is_some_and(|l| l < at))
+            };
             let old = chunks.filter(|chunk| chunk.generation != Some(pin.generation));
+            let old = old.filter(|chunk| reason.is_some() || was_replaced_long_ago(chunk));
             whole.chain(old.map(|chunk| mark(&chunk.entry.name, Reason::Superseded))).collect()
         }
         Found::Nothing => chunks.map(|chunk| mark(&chunk.entry.name, Reason::Orphaned)).collect(),

@@ -17,7 +17,16 @@ pub struct Tags {
     pub mode: Mode,
     pub head: Name,
     pub expires: Option<SystemTime>,
+    /// What `expires` was made from.
+    pub ttl: Option<Duration>,
     pub label: Option<String>,
+    /// The one that was written with these tags. Release 0.1.0 has neither this nor what follows.
+    pub generation: Option<Generation>,
+    /// Whether the machine is told not to delete it; `None` if that is not recorded.
+    pub keep: Option<bool>,
+    /// When up to two earlier heads were written, by the vault's clock. A sweep learns from them by
+    /// when an old generation had been replaced.
+    pub earlier: Vec<SystemTime>,
 }
 
 /// A secret that this format version wrote.
@@ -36,17 +45,38 @@ pub fn check_text(what: &str, text: &str) -> Result<(), Invalid> {
     Err(Invalid::new(format!("{what} must have 1 to 256 characters, and no control character")))
 }
 
+fn seconds(at: SystemTime) -> String {
+    at.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs().to_string()
+}
+
+fn time(seconds: &str) -> Option<SystemTime> {
+    Some(UNIX_EPOCH + Duration::from_secs(seconds.parse().ok().filter(|s| *s < 1 << 37)?))
+}
+
 impl Tags {
+    /// Lets it live for `ttl` from `now`.
+    pub fn set_ttl(&mut self, ttl: Duration, now: Option<SystemTime>) {
+        (self.ttl, self.expires) =
+            (Some(ttl), now.unwrap_or_else(SystemTime::now).checked_add(ttl));
+    }
+
+    pub fn is_expired(&self, now: Option<SystemTime>) -> bool {
+        self.expires.is_some_and(|at| Some(at) <= now)
+    }
+
     pub fn labels(&self, is_head: bool) -> Labels {
-        let seconds =
-            self.expires.map(|at| at.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs());
+        let earlier: Vec<_> = self.earlier.iter().map(|&at| seconds(at)).collect();
         let tags = [
             ("format", Some(VERSION.to_string())),
             ("owner", Some(self.owner.clone())),
             ("mode", Some(self.mode.to_string())),
             ("head", Some(self.head.to_string())),
-            ("expires", seconds.map(|seconds| seconds.to_string())),
+            ("expires", self.expires.map(seconds)),
+            ("ttl", self.ttl.map(|ttl| ttl.as_secs().to_string())),
             ("label", self.label.clone()),
+            ("generation", self.generation.map(|generation| generation.to_string())),
+            ("keep", self.keep.map(|keep| keep.to_string())),
+            ("earlier", (!earlier.is_empty()).then(|| earlier.join(","))),
         ];
         let tags =
             tags.into_iter().filter_map(|(key, value)| Some((format!("bootseal-{key}"), value?)));
@@ -60,9 +90,7 @@ impl Tags {
     fn parse(tags: &HashMap<String, String>) -> Option<Self> {
         let get = |key| tags.get(&format!("bootseal-{key}"));
         let expires = match get("expires") {
-            Some(seconds) => Some(
-                UNIX_EPOCH + Duration::from_secs(seconds.parse().ok().filter(|s| *s < 1 << 37)?),
-            ),
+            Some(seconds) => Some(time(seconds)?),
             None => None,
         };
         (*get("format")? == VERSION.to_string()).then_some(Self {
@@ -70,7 +98,15 @@ impl Tags {
             mode: get("mode")?.parse().ok()?,
             head: get("head")?.parse().ok()?,
             expires,
+            ttl: get("ttl").and_then(|seconds| seconds.parse().ok()).map(Duration::from_secs),
             label: get("label").cloned(),
+            generation: get("generation").and_then(|digits| digits.parse().ok()),
+            keep: get("keep").and_then(|word| word.parse().ok()),
+            earlier: get("earlier")
+                .iter()
+                .flat_map(|all| all.split(','))
+                .filter_map(time)
+                .collect(),
         })
     }
 }

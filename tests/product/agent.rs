@@ -94,10 +94,8 @@ async fn a_stub_or_ticket_is_read_as_people_save_it() {
     ] {
         assert_eq!(run(&mut fetch, &saved).await.ok(), PAYLOAD);
     }
-    let base64 = base64::Engine::encode(&base64::prelude::BASE64_STANDARD, &stub);
     let another = desk.ok("bootseal seal payload").await;
     for (saved, cause) in [
-        (base64.as_str(), "a stub in base64"),
         (&ticket[..100], "the ticket is damaged"),
         (PAYLOAD, "it holds no ticket"),
         (&format!("{stub}{another}"), "several different tickets"),

@@ -187,3 +187,57 @@ fn a_secret_in_a_variable_a_flag_or_a_file_is_counted_once() {
         }
     }
 }
+
+#[test]
+fn a_ca_key_is_known_by_where_a_script_writes_it() {
+    let (_, key) = pair(false);
+    let (digits, escaped) = (BASE64_STANDARD.encode(&key), key.replace('\n', r"\n"));
+    for (script, kind) in [
+        (format!("echo '{key}' > /etc/kubernetes/pki/ca.key"), CaKey),
+        (format!("printf -- '{escaped}' >ca.key"), CaKey),
+        (format!("echo \"{key}\" | sudo tee /pki/etcd/ca.key >/dev/null"), CaKey),
+        (format!("echo {digits} | base64 -d > /pki/front-proxy-ca.key"), CaKey),
+        (format!("echo '{digits}' \\\n  | base64 --decode \\\n  > /pki/ca.key"), CaKey),
+        (format!("base64 -d >/pki/ca.key <<END\n{digits}\nEND"), CaKey),
+        (format!("base64 -d <<<{digits} >/pki/ca.key"), CaKey),
+        (
+            format!(
+                "echo {} | base64 -d | gunzip >/pki/ca.key",
+                BASE64_STANDARD.encode(gzip(&key))
+            ),
+            CaKey,
+        ),
+        (format!("KEY='{digits}'\nmkdir /pki\necho \"${{KEY}}\" | base64 -d >/pki/ca.key"), CaKey),
+        (format!("echo {digits} | base64 -d >/pki/sa.key"), ServiceAccountKey),
+        (format!("echo '{key}' >/tls.key\nrm /pki/ca.key"), PrivateKey),
+        (
+            format!("rm /pki/ca.key; echo {digits} | base64 -d >/tls.key && touch /pki/ca.key"),
+            PrivateKey,
+        ),
+    ] {
+        assert_eq!(found(format!("#!/bin/sh\n{script}\n")), [(kind, 1)], "{script}");
+        assert_eq!(
+            found(format!("#cloud-config\nruncmd: {}", json!([script]))),
+            [(kind, 1)],
+            "{script}"
+        );
+    }
+}
+
+#[test]
+fn a_ca_key_with_a_passphrase_is_no_dummy() {
+    let ((ca, _), noise) = (pair(true), BASE64_STANDARD.encode(crate::support::noise(1, 600)));
+    let headers =
+        "Proc-Type: 4,ENCRYPTED\nDEK-Info: AES-256-CBC,0123456789ABCDEF0123456789ABCDEF\n\n";
+    for (label, headers) in [("RSA PRIVATE KEY", headers), ("ENCRYPTED PRIVATE KEY", "")] {
+        let key = format!("-----BEGIN {label}-----\n{headers}{noise}\n-----END {label}-----\n");
+        for encoding in ["text/plain", "b64"] {
+            assert_eq!(
+                found(files(encoding, &[("/pki/ca.crt", &ca), ("/pki/ca.key", &key)])),
+                [(CaKey, 1)],
+                "{label}"
+            );
+        }
+        assert_eq!(found(format!("#!/bin/sh\ncat >ca.key <<END\n{key}END\n")), [(CaKey, 1)]);
+    }
+}

@@ -85,9 +85,9 @@ async fn any_interleaving_gives_each_reader_one_whole_payload_or_says_that_it_is
         let some_time = |limit| Duration::from_millis(random.borrow_mut().u64(..limit));
         let cloud = Cloud::with(|config| config.transition_ms = random.borrow_mut().u64(..300));
         let versions: Vec<_> =
-            (0..4).map(|version| noise(version, 10_000 + version as usize * 7000)).collect();
+            (0..4).map(|version| noise(version, 31_000 - version as usize * 7000)).collect();
         let ticket = cloud.seal(versions[0].clone(), Mode::Shared).await;
-        // Old enough for a sweep to take it the moment that it is replaced.
+        let first_chunks = cloud.secrets().split_off(1);
         sleep(HOUR).await;
         cloud.azure.configure(|config| {
             let delay = || Action::DelayMs(some_time(3000).as_millis() as u64);
@@ -103,6 +103,8 @@ async fn any_interleaving_gives_each_reader_one_whole_payload_or_says_that_it_is
                 outcome.as_ref().err().is_none_or(|e| revokes && e.exit() == Exit::Gone),
                 "{seed}: {outcome:?}"
             );
+            // A sweep of release 0.1.0 takes an old chunk the moment that it is replaced.
+            first_chunks.iter().for_each(|name| _ = cloud.azure.tamper(name, None));
         }));
         let sweepers = join_all((0..4).map(async |_| {
             sleep(some_time(8000)).await;

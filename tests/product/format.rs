@@ -65,10 +65,7 @@ fn sealed(bytes: &[u8], mode: Mode) -> Result<(Claim, Vec<String>), Error> {
             .iter()
             .all(|c| !c.is_empty() && c.len() <= SECRET_CHARACTERS && c.is_ascii())
     );
-    Ok((
-        Claim { name, key, pin: (mode == Mode::OneMachine).then_some(envelope.pin) },
-        envelope.chunks,
-    ))
+    Ok((Claim::new(name, key, (mode == Mode::OneMachine).then_some(envelope.pin)), envelope.chunks))
 }
 
 /// Returns the number of chunks.

@@ -100,10 +100,9 @@ async fn the_national_clouds_work_from_the_vaults_url_alone() {
         let cloud = Cloud::with(|config| config.domain = domain.into());
         let ticket = cloud.seal("data", Mode::OneMachine).await;
         // This network knows no private suffix, and its transport never opens a socket.
-        let settings = bootseal::settings::Settings {
-            imds_endpoint: "http://127.0.0.1:9".parse().ok(),
-            ..Default::default()
-        };
+        let mut settings = bootseal::settings::Settings::default();
+        settings.imds_endpoint = "http://127.0.0.1:9".parse().ok();
+
         let network =
             bootseal::azure::Network::new(bootseal::settings::Side::Node, &settings).unwrap();
         let network = network.over(cloud.azure.transport());

@@ -46,6 +46,10 @@ fn notes(payload: impl AsRef<[u8]>) -> String {
     inspect(payload.as_ref()).notes.into_iter().collect()
 }
 
+fn on_disk(payload: impl AsRef<[u8]>) -> String {
+    Vec::from_iter(inspect(payload.as_ref()).stays_on_disk).join(", ")
+}
+
 /// A multipart message whose boundary is `B`. `rest` starts right after its headers.
 fn multipart(rest: &str) -> String {
     format!("MIME-Version: 1.0\nContent-Type: multipart/mixed; boundary=B\n{rest}")
@@ -204,10 +208,7 @@ fn bombs_are_refused_by_their_limit() {
 fn what_will_differ_from_a_plain_boot_is_named() {
     assert_eq!(notes(CLEAN), "");
     for (payload, note) in [
-        ("#cloud-config\nbootcmd: [a]", "bootcmd runs on every boot"),
         ("#cloud-config\nchef: {}", "`chef` applies to the first boot only"),
-        ("#cloud-config\ncloud_final_modules: [[scripts-user, always]]", "set to `always`"),
-        ("#cloud-boothook\n#!/bin/sh", "boothooks run on every boot"),
         ("#include\nhttps://example.com", "first boot only"),
     ] {
         assert!(notes(payload).contains(note), "{payload}");
@@ -224,7 +225,10 @@ fn a_payload_that_mentions_mime_is_still_what_its_header_says() {
             "#!/bin/sh\nContent-Type: multipart/mixed; boundary=B\nMIME-Version: 1\n--B\n",
             Format::Script,
         ),
-        ("#cloud-config\nwrite_files:\n- content: |\n    MIME-Version: 1.0\n", Format::CloudConfig),
+        (
+            "#cloud-config\nwrite_files:\n- path: /a\n  content: |\n    MIME-Version: 1.0\n",
+            Format::CloudConfig,
+        ),
         ("#cloud-boothook\n#!/bin/sh\n# MIME-Version: 1.0\n", Format::Boothook),
         ("## template: jinja\n#!/bin/sh\necho MIME-Version: {{ a }}\n", Format::Jinja),
         ("#include https://example.com/a\n# MIME-Version: 1.0\n", Format::Include),
@@ -268,7 +272,7 @@ fn mime_is_split_as_python_splits_it() {
         for message in messages {
             let good = inspect(message.replace('@', "#cloud-boothook\nls").as_bytes());
             assert_eq!((good.format, good.problem), (Format::Mime, None), "{message}");
-            assert!(good.notes.iter().any(|note| note.contains("boothooks")), "{message}");
+            assert!(good.stays_on_disk.contains("a boothook"), "{message}");
             let bad = message.replace('@', "#cloud-config\nruncmd: SECRET");
             assert_refused(bad, &format!("part {part}, line 2: runcmd must be"));
         }
@@ -369,8 +373,8 @@ fn text_that_is_not_utf8_is_refused_by_line() {
 #[test]
 fn every_key_that_stays_on_the_disk_is_named_without_its_value() {
     for key in include_str!("../../cloud-init/handoff/residue-keys.txt").split_whitespace() {
-        let said = notes(format!("#cloud-config\n{key}: [SECRET]\nruncmd: [a]\n"));
-        assert!(said.contains(key) && said.contains("the machine's disk"), "{key}: {said}");
+        let said = on_disk(format!("#cloud-config\n{key}: [SECRET]\nruncmd: [a]\n"));
+        assert!(said.contains(key), "{key}: {said}");
         assert!(!said.contains("SECRET") && !said.contains("runcmd"), "{said}");
     }
     let both = "swap: {filename: SECRET}\nfqdn: SECRET\n";
@@ -389,13 +393,131 @@ fn every_key_that_stays_on_the_disk_is_named_without_its_value() {
          {"op": "remove", "path": "/mounts"}]"#
             .into(),
     ] {
-        assert!(notes(&payload).contains("disk: `fqdn`, `swap`"), "{}", notes(&payload));
+        assert!(on_disk(&payload).contains("`fqdn`, `swap`"), "{}", on_disk(&payload));
     }
     let always = "cloud_final_modules: [[scripts-user, always], {name: cc_ntp, frequency: always}]";
-    let said = notes(mime(&[
+    let said = on_disk(mime(&[
         ("text/cloud-config", "runcmd: [a]\nntp: {}\npackages: [a]"),
         ("text/cloud-config", always),
     ]));
-    assert!(said.contains("disk: `cloud_final_modules`, `ntp`, `runcmd`"), "{said}");
-    assert_eq!(notes("#cloud-config\nusers: [{hostname: a}]\nx: {mounts: []}\n"), "");
+    assert!(said.contains("`cloud_final_modules`, `ntp`, `runcmd`"), "{said}");
+    assert_eq!(on_disk("#cloud-config\nusers: [{hostname: a}]\nx: {mounts: []}\n"), "");
+}
+
+#[test]
+fn every_part_that_stays_on_the_disk_is_named() {
+    let always = "cloud_final_modules: [[scripts-user, always]]";
+    for (parts, named) in [
+        (&[("text/cloud-boothook", "#!/bin/sh")][..], "a boothook"),
+        (&[("text/jinja2", "## template: jinja\n#cloud-boothook\n")], "a boothook"),
+        (&[("text/part-handler", "#part-handler")], "a part handler"),
+        (&[("text/x-mine", "a")], "a part for a part handler"),
+        (&[("text/x-shellscript-per-once", "#!/bin/sh")], "per-once script"),
+        (&[("text/x-shellscript", "#!/bin/sh"), ("text/cloud-config", always)], "a script, since"),
+        (&[("text/x-include-once-url", "https://example.com")], "`#include-once`"),
+        (&[("text/cloud-config", "write_files: [{path: /a}]")], "`write_files` writes"),
+    ] {
+        assert!(on_disk(mime(parts)).contains(named), "{parts:?}: {}", on_disk(mime(parts)));
+    }
+    assert_eq!(on_disk("#!/bin/sh\n"), "");
+}
+
+#[test]
+fn a_credential_in_what_stays_on_the_disk_is_refused_unless_it_is_accepted() {
+    let join = "kubeadm join --token abcdef.0123456789abcdef";
+    let always = "cloud_final_modules: [[scripts-user, always]]";
+    let cifs = r#"mounts: [[//a/b, /mnt, cifs, "nofail,username=u,password=SECRET1"]]"#;
+    for (payload, cause) in [
+        (
+            format!("#cloud-config\nbootcmd: [{join}]"),
+            "`bootcmd` stays on the machine's disk, and holds a join-token",
+        ),
+        (
+            "#cloud-config\nbootcmd: [[az, login, --service-principal, -p, SECRET1x]]".into(),
+            "a client-secret",
+        ),
+        (format!("#cloud-config\nx: &a {join}\nbootcmd: [*a]"), "`bootcmd`"),
+        (
+            format!("#cloud-config\n{cifs}"),
+            "`mounts` stays on the machine's disk, and holds a mount-password",
+        ),
+        (
+            format!("#cloud-boothook\necho {} | base64 -d | sh", BASE64_STANDARD.encode(join)),
+            "a boothook",
+        ),
+        (
+            format!(
+                "## template: jinja\n#cloud-config\n{{{{ more }}}}\nbootcmd:\n- {join}\nruncmd: []"
+            ),
+            "`bootcmd`",
+        ),
+        (
+            mime(&[
+                ("text/x-shellscript", &format!("#!/bin/sh\n{join}")),
+                ("text/cloud-config", always),
+            ]),
+            "part 1: a script",
+        ),
+        (mime(&[("text/x-shellscript-per-boot", &format!("#!/bin/sh\n{join}"))]), "per-boot"),
+    ] {
+        assert_refused(&payload, cause);
+        assert_refused(&payload, "move it to `write_files` or `runcmd`");
+        let mut found = inspect(payload.as_bytes());
+        found.allow_credentials_on_disk();
+        assert!(found.notes.iter().any(|note| note.contains("stays")) && found.problem.is_none());
+    }
+    let elsewhere = format!("bootcmd: [date]\nruncmd: [{join}]\n");
+    Payload::for_cloud_init(format!("#cloud-config\n{elsewhere}")).unwrap();
+    Payload::for_cloud_init(format!("## template: jinja\n#cloud-config\n{{{{ a }}}}\n{elsewhere}"))
+        .unwrap();
+
+    let mut both = inspect(format!("#cloud-config\nbootcmd: [{join}]\nruncmd: [a: b]").as_bytes());
+    both.allow_credentials_on_disk();
+    assert!(both.problem.unwrap().to_string().contains("parses as a mapping"));
+}
+
+#[test]
+fn what_is_not_for_this_cloud_init_is_named_for_what_it_is() {
+    assert_refused(BASE64_STANDARD.encode(BASE64_STANDARD.encode(CLEAN)), "base64 twice");
+    for script in [
+        "#ps1_sysnative\nls",
+        "<powershell>\nls",
+        "rem cmd\ndir",
+        "@ECHO OFF\ndir",
+        "# IIS\nInstall-WindowsFeature Web-Server",
+        "param($a)",
+    ] {
+        assert_refused(script, "a Windows script");
+        assert_refused(utf16(&script.replace('\n', "\r\n"), u16::to_le_bytes), "a Windows script");
+    }
+    assert_refused("install-packages: true\n", "does not start with");
+    assert_refused(
+        "#cloud-config\nwrite_files:\n- {path: /a}\n- {content: SECRET}",
+        "line 4: a `write_files` entry has no `path`",
+    );
+}
+
+#[test]
+fn gzip_may_end_in_zeros_and_have_several_members() {
+    let padded = [gzip("#!/bin/sh\n"), vec![0; 3], gzip("date\n"), vec![0; 512]].concat();
+    assert_eq!(Payload::for_cloud_init(&padded).unwrap().expose(), padded);
+    assert_refused([gzip(CLEAN), b"\0junk".into()].concat(), "does not decompress");
+}
+
+#[test]
+fn work_that_fails_or_is_repeated_counts_against_the_limit() {
+    let oversized = BASE64_STANDARD.encode(gzip(vec![0; MAX_PAYLOAD + 1]));
+    let aliases = "- *a\n".repeat(1000);
+    let file = format!("{{path: /ca.key, encoding: gz+b64, content: {oversized}}}");
+    let blank = BASE64_STANDARD.encode(gzip(vec![b' '; MAX_PAYLOAD]));
+    let part = ("application/x-gzip\r\nContent-Transfer-Encoding: base64", &*blank);
+    for payload in [
+        format!("#cloud-config\nwrite_files:\n- &a {file}\n{aliases}"),
+        format!(
+            "#cloud-config-archive\n- &a {{type: a/b, content: !!binary {oversized}}}\n{aliases}"
+        ),
+        mime(&[part; 100]),
+    ] {
+        assert_refused(payload, "the limit of");
+    }
 }

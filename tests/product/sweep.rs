@@ -228,3 +228,54 @@ async fn without_the_right_to_purge_or_to_list_the_rest_is_still_done() {
     assert!(cloud.publisher.revoke(&shared.claim.name).await.is_err());
     assert_eq!(cloud.secrets(), [""; 0]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_old_generation_stays_for_an_hour_after_it_was_replaced() {
+    let cloud = Cloud::new();
+    let ticket = cloud.seal(noise(0, 30_000), Mode::Shared).await;
+    sleep(600 * MINUTE).await;
+    // Like a pool's, this head is never an hour old.
+    let mut replaced = Vec::new();
+    for round in 1..40 {
+        let before = cloud.secrets();
+        replaced.extend(
+            before
+                .into_iter()
+                .skip(1)
+                .filter(|name| !replaced.iter().any(|(old, _)| old == name))
+                .map(|name| (name, round))
+                .collect::<Vec<_>>(),
+        );
+        cloud.publisher.update(&ticket, &raw(noise(round, 30_000))).await.unwrap();
+        sweep(&cloud, |_| {}).await;
+        for (name, when) in &replaced {
+            let (minutes, is_there) = ((round - when) * 7, cloud.secrets().contains(name));
+            assert!(
+                if is_there { minutes < 160 } else { minutes >= 60 },
+                "{when}, after {minutes} min"
+            );
+        }
+        sleep(7 * MINUTE).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_seal_for_one_machine_is_overdue_after_a_normal_boot_unless_it_is_kept() {
+    let cloud = Cloud::new();
+    let mut kept = options(Mode::OneMachine);
+    kept.node.keep = true;
+    cloud.publisher.seal(&raw("kept"), &kept).await.unwrap();
+    cloud.seal("pool", Mode::Shared).await;
+    let waiting = cloud.seal("one", Mode::OneMachine).await.claim;
+    let overdue = async || {
+        Vec::from_iter(list(&cloud).await.unwrap().into_iter().filter(|seal| seal.is_overdue))
+    };
+    sleep(29 * MINUTE).await;
+    assert_eq!(overdue().await, []);
+    sleep(2 * MINUTE).await;
+    let [seal] = &overdue().await[..] else { panic!("not one") };
+    assert_eq!(
+        (&seal.name, seal.generation),
+        (&waiting.name, Some(waiting.pin.unwrap().generation))
+    );
+}

@@ -138,7 +138,7 @@ fn paged(budget: &Budget) -> PagerOptions<'static> {
     PagerOptions { context: under(Call::List, budget).context, continuation: None }
 }
 
-fn clock(headers: &Headers) -> Option<SystemTime> {
+pub fn clock(headers: &Headers) -> Option<SystemTime> {
     let date = headers.get_optional_str(&HeaderName::from_static("date"))?;
     azure_core::time::parse_rfc7231(date).ok().map(Into::into)
 }

@@ -53,33 +53,33 @@ pub struct Run {
     /// The folder of the webhook's tls.crt and tls.key, which may change at any time
     #[arg(long, value_name = "FOLDER")]
     pub certificates: PathBuf,
-    /// Where the webhook listens
-    #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0:9443")]
-    pub webhook_address: SocketAddr,
-    /// Where /healthz, /readyz and /metrics are served
-    #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0:8080")]
-    pub health_address: SocketAddr,
-    /// The Lease that elects the leader, in the controller's namespace
-    #[arg(long, value_name = "NAME", default_value = "bootseal")]
-    pub lease: String,
-    /// How long a silent leader keeps the lead
-    #[arg(long, value_name = "TIME", default_value = "15s", value_parser = interval)]
-    pub lease_duration: Duration,
-    /// How often each policy's vault and admission are tested
-    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = interval)]
-    pub check_interval: Duration,
-    /// How often the superseded payloads of pools are deleted
-    #[arg(long, value_name = "TIME", default_value = "30m", value_parser = interval)]
-    pub sweep_interval: Duration,
-    /// How long a machine may have its bootstrap data and no node, before it is named
-    #[arg(long, value_name = "TIME", default_value = "15m", value_parser = interval)]
-    pub join_timeout: Duration,
-    /// How long the webhook waits to judge a payload, before it leaves that to the leader
-    #[arg(long, value_name = "TIME", default_value = "25ms", value_parser = duration)]
-    pub admission_wait: Duration,
-    /// How long the webhook goes on after SIGTERM, while its Service forgets it
-    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = duration)]
-    pub drain: Duration,
+    /// Where the webhook listens [default: 0.0.0.0:9443]
+    #[arg(long, value_name = "ADDRESS")]
+    pub webhook_address: Option<SocketAddr>,
+    /// Where /healthz, /readyz and /metrics are served [default: 0.0.0.0:8080]
+    #[arg(long, value_name = "ADDRESS")]
+    pub health_address: Option<SocketAddr>,
+    /// The Lease that elects the leader, in the controller's namespace [default: bootseal]
+    #[arg(long, value_name = "NAME")]
+    pub lease: Option<String>,
+    /// How long a silent leader keeps the lead [default: 15s]
+    #[arg(long, value_name = "TIME", value_parser = interval)]
+    pub lease_duration: Option<Duration>,
+    /// How often each policy's vault and admission are tested [default: 30s]
+    #[arg(long, value_name = "TIME", value_parser = interval)]
+    pub check_interval: Option<Duration>,
+    /// How often the superseded payloads of pools are deleted [default: 30m]
+    #[arg(long, value_name = "TIME", value_parser = interval)]
+    pub sweep_interval: Option<Duration>,
+    /// How long a machine may have its bootstrap data and no node, before it is named [default: 15m]
+    #[arg(long, value_name = "TIME", value_parser = interval)]
+    pub join_timeout: Option<Duration>,
+    /// How long the webhook waits to judge a payload, before it leaves that to the leader [default: 25ms]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub admission_wait: Option<Duration>,
+    /// How long the webhook goes on after SIGTERM, while its Service forgets it [default: 5s]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub drain: Option<Duration>,
     /// A TOML file of the settings below
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,

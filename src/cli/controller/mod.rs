@@ -61,21 +61,22 @@ async fn run(args: Run, matches: &ArgMatches) -> Outcome {
         })
     });
     let vaults = vaults.collect::<Result<_, _>>()?;
+    let credential = azure::login(&network, settings.credential.unwrap_or(Login::Auto));
+    let default =
+        Options::new(credential, args.certificates, std::env::current_exe().map_err(system)?);
     let options = Options {
-        credential: azure::login(&network, settings.credential.unwrap_or(Login::Auto)),
         deadline: settings.deadline,
-        prefix: settings.prefix.unwrap_or_default(),
-        webhook_address: args.webhook_address,
-        certificate_folder: args.certificates,
-        health_address: args.health_address,
-        lease: args.lease,
-        lease_duration: args.lease_duration,
-        check_interval: args.check_interval,
-        sweep_interval: args.sweep_interval,
-        join_timeout: args.join_timeout,
-        admission_wait: args.admission_wait,
-        inspector: std::env::current_exe().map_err(system)?,
-        drain: args.drain,
+        prefix: settings.prefix.unwrap_or(default.prefix),
+        webhook_address: args.webhook_address.unwrap_or(default.webhook_address),
+        health_address: args.health_address.unwrap_or(default.health_address),
+        lease: args.lease.unwrap_or(default.lease),
+        lease_duration: args.lease_duration.unwrap_or(default.lease_duration),
+        check_interval: args.check_interval.unwrap_or(default.check_interval),
+        sweep_interval: args.sweep_interval.unwrap_or(default.sweep_interval),
+        join_timeout: args.join_timeout.unwrap_or(default.join_timeout),
+        admission_wait: args.admission_wait.unwrap_or(default.admission_wait),
+        drain: args.drain.unwrap_or(default.drain),
+        ..default
     };
     let allow = AllowList {
         network,

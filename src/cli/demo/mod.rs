@@ -11,12 +11,12 @@ use serde::Serialize;
 
 pub use sample::control_plane;
 
+use crate::azure::fetcher::Fetcher;
 use crate::emulator::{Config, Emulator, Service, client_id};
-use crate::node::{self, Fetcher};
-use crate::payload::{self, Credential, Problem};
-use crate::publish::{self, Publisher, SealOptions};
+use crate::payload::{self, Credential};
+use crate::publish::{Publisher, SealOptions};
 use crate::text::count;
-use crate::{Exit, Explain, files};
+use crate::{Exit, Failure, files};
 
 const DEADLINE: Duration = Duration::from_secs(20);
 
@@ -47,54 +47,21 @@ pub struct Tour {
     second_fetch: String,
 }
 
-/// Why the demo stopped.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// The user's payload cannot be sealed.
-    #[error(transparent)]
-    Payload(#[from] Problem),
-    /// Sealing failed.
-    #[error(transparent)]
-    Seal(#[from] publish::Error),
-    /// The agent failed.
-    #[error(transparent)]
-    Agent(#[from] node::Error),
-    /// The emulator or the sample could not be made.
-    #[error("cannot set up the demo: {0}")]
-    Setup(#[from] std::io::Error),
-}
-
-impl Explain for Error {
-    fn exit(&self) -> Exit {
-        self.cause().map_or(Exit::System, Explain::exit)
-    }
-
-    fn hint(&self) -> Option<String> {
-        self.cause().map_or(Some("it needs to listen on 127.0.0.1".into()), Explain::hint)
-    }
-}
-
-impl Error {
-    fn cause(&self) -> Option<&dyn Explain> {
-        match self {
-            Self::Payload(error) => Some(error),
-            Self::Seal(error) => Some(error),
-            Self::Agent(error) => Some(error),
-            Self::Setup(_) => None,
-        }
-    }
+fn cannot_set_up(error: impl fmt::Display) -> Failure {
+    let message = format!("cannot set up the demo: {error}");
+    Failure::new(Exit::System, message, "it needs to listen on 127.0.0.1")
 }
 
 /// Seals `own`, or a sample, and fetches it into `folder`. It touches nothing else.
-pub async fn run(own: Option<&[u8]>, folder: &Path) -> Result<Tour, Error> {
-    let sample = own.is_none().then(control_plane).transpose().map_err(std::io::Error::other)?;
+pub async fn run(own: Option<&[u8]>, folder: &Path) -> Result<Tour, Failure> {
+    let sample = own.is_none().then(control_plane).transpose().map_err(cannot_set_up)?;
     let inspection =
         payload::inspect(own.unwrap_or(sample.as_deref().unwrap_or_default().as_bytes()));
     let before = View { bytes: inspection.size, credentials: inspection.credentials.clone() };
     let payload = inspection.into_payload()?;
 
-    let azure = Emulator::start(Config { transition_ms: 0, ..Config::default() })?;
+    let azure =
+        Emulator::start(Config { transition_ms: 0, ..Config::default() }).map_err(cannot_set_up)?;
     let publisher =
         Publisher::new(&azure.network(0), &azure.vault(), azure.credential("operator"))?;
     let sealed = publisher.seal(&payload, &SealOptions::new([client_id("node")])).await?;
@@ -111,12 +78,7 @@ pub async fn run(own: Option<&[u8]>, folder: &Path) -> Result<Tour, Error> {
         files::write(&output, fetched.expose())?;
         fetcher.delete(DEADLINE).await?;
         let identical = *files::read_up_to(&output, payload.len())? == payload.expose();
-        Ok::<_, node::Error>((
-            taken,
-            requests,
-            identical,
-            fetcher.fetch(Duration::ZERO).await.err(),
-        ))
+        Ok::<_, Failure>((taken, requests, identical, fetcher.fetch(Duration::ZERO).await.err()))
     };
     let (taken, requests, identical, refusal) = machine.await?;
 
@@ -144,6 +106,7 @@ impl fmt::Display for View {
                 Credential::PrivateKey => "private key",
                 Credential::JoinToken => "join token",
                 Credential::ClientSecret => "client secret",
+                Credential::MountPassword => "mount password",
             };
             count(*number, noun)
         });

@@ -24,6 +24,7 @@ pub struct Args {
 const EXIT_CODES: &str = "\
 Exit codes:
   0    done
+  1    `verify`: the payload differs; `status`: a machine has failed
   2    wrong arguments
   65   the payload or stub is unacceptable, and will never work
   66   the secret is gone from the vault
@@ -33,22 +34,60 @@ Exit codes:
   78   it will never work until a setting is changed, here or in Azure
   130  interrupted";
 
+const STATUS_CODES: &str = "\
+Exit codes:
+  0    every machine has booted
+  1    a machine has failed
+  75   none has failed, and one is still at work
+  78   none has failed or is at work, but one's state cannot be known
+  66   there is no machine
+
+With --vault it also says whose generation is old.";
+
 #[derive(Subcommand)]
 pub enum Action {
     /// Upload a payload, and print the stub that takes its place as custom data
     Seal(Box<Seal>),
-    /// Replace the payload of a shared stub
+    /// Seal if the stub's file is missing, and update a shared seal if the payload has changed
+    Apply(Box<Apply>),
+    /// Replace the payload of a shared stub; machines that have booted do not get it
     Update {
         /// The stub; - is standard input
         stub: PathBuf,
         #[command(flatten)]
         payload: PayloadFile,
+        /// Let `sweep` delete it this long from now, such as 24h; an expired seal needs it
+        #[arg(long, value_name = "TIME", value_parser = duration)]
+        ttl: Option<Duration>,
+    },
+    /// Read and authenticate what a stub opens now, and compare it with a file
+    Verify {
+        /// The stub; - is standard input
+        stub: PathBuf,
+        /// What it should open; - is standard input
+        payload: Option<PathBuf>,
+    },
+    /// Seal a stub's live payload under a new key and name; the old stub works until `revoke`
+    Rekey {
+        /// The old stub; - is standard input
+        stub: PathBuf,
+        #[command(flatten)]
+        output: Output,
+        /// Let `sweep` delete it after this long [default: when the old one expires]
+        #[arg(long, value_name = "TIME", value_parser = duration)]
+        ttl: Option<Duration>,
     },
     /// Describe a stub without its key, or a payload without its content
     Inspect {
         /// A stub, ticket or payload; - is standard input
         file: PathBuf,
+        /// Accept a credential in what stays on the machine's disk, such as bootcmd
+        #[arg(long)]
+        allow_credentials_on_disk: bool,
     },
+    /// Show which machines have booted, which have failed and why, from their boot diagnostics
+    #[command(after_long_help = STATUS_CODES)]
+    Status(Status),
     /// List the seals in a vault
     List,
     /// Delete and purge a seal, so that its stub opens nothing
@@ -68,6 +107,9 @@ pub enum Action {
         /// Let --older-than take shared seals too, whether or not machines still use them
         #[arg(long, requires = "older_than")]
         shared_too: bool,
+        /// Let --older-than take seals that were made with --keep, or by bootseal 0.1.0
+        #[arg(long, requires = "older_than")]
+        kept_too: bool,
     },
     /// Make or adopt a vault, with least-privilege roles for machines and for you
     Provision(Provision),
@@ -88,18 +130,84 @@ pub struct PayloadFile {
     /// Take any bytes as they are, for `bootseal-agent fetch`
     #[arg(long)]
     pub raw: bool,
+    /// Accept a credential in what stays on the machine's disk, such as bootcmd
+    #[arg(long)]
+    pub allow_credentials_on_disk: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Output {
+    /// Write the stub to this file, with mode 0600 [default: standard output]
+    #[arg(id = "output", long, short, value_name = "STUB")]
+    pub path: Option<PathBuf>,
+    /// Replace the file if it exists; the seal of the old stub stays in the vault
+    #[arg(long, requires = "output")]
+    pub force: bool,
+    /// Write the stub in base64, as Bicep and ARM templates take it
+    #[arg(long)]
+    pub base64: bool,
 }
 
 #[derive(clap::Args)]
 pub struct Seal {
     #[command(flatten)]
     pub payload: PayloadFile,
-    /// Write the stub to this file, with mode 0600 [default: standard output]
-    #[arg(long, short, value_name = "STUB")]
-    pub output: Option<PathBuf>,
-    /// Replace the file if it exists; the seal of the old stub stays in the vault
-    #[arg(long, requires = "output")]
-    pub force: bool,
+    #[command(flatten)]
+    pub output: Output,
+    #[command(flatten)]
+    pub options: SealOptions,
+}
+
+#[derive(clap::Args)]
+pub struct Apply {
+    #[command(flatten)]
+    pub payload: PayloadFile,
+    /// The stub's file, which must last from run to run; it gets mode 0600
+    #[arg(long, value_name = "FILE")]
+    pub stub: PathBuf,
+    /// Where the stub cannot serve, seal anew and replace the file; the old seal stays in the vault
+    #[arg(long)]
+    pub reseal: bool,
+    /// Write the stub in base64, as Bicep and ARM templates take it
+    #[arg(long)]
+    pub base64: bool,
+    #[command(flatten)]
+    pub options: SealOptions,
+}
+
+#[derive(clap::Args)]
+pub struct Status {
+    #[command(flatten)]
+    pub place: Place,
+    /// Only this VM; repeat it for more
+    #[arg(long, value_name = "NAME")]
+    pub vm: Vec<String>,
+    /// Only this scale set's instances; repeat it for more
+    #[arg(long, value_name = "NAME")]
+    pub scale_set: Vec<String>,
+    /// Show each change, until no machine is at work
+    #[arg(long)]
+    pub watch: bool,
+    /// The pause between looks
+    #[arg(long, value_name = "TIME", value_parser = duration, default_value = "10s", requires = "watch")]
+    pub interval: Duration,
+    /// When to stop watching
+    #[arg(long, value_name = "TIME", value_parser = duration, default_value = "30m", requires = "watch")]
+    pub timeout: Duration,
+}
+
+#[derive(clap::Args)]
+pub struct Place {
+    /// A resource group that exists
+    #[arg(long, short = 'g', value_name = "NAME")]
+    pub resource_group: String,
+    /// The subscription [default: AZURE_SUBSCRIPTION_ID, ARM_SUBSCRIPTION_ID, or the only one]
+    #[arg(long, value_name = "ID")]
+    pub subscription: Option<Uuid>,
+}
+
+#[derive(clap::Args)]
+pub struct SealOptions {
     /// For many machines, or one that gets reimaged: no machine deletes it, and it can be updated
     #[arg(long)]
     pub shared: bool,
@@ -136,15 +244,11 @@ const MACHINE: &str = "On the machine";
 
 #[derive(clap::Args)]
 pub struct Provision {
-    /// A resource group that exists
-    #[arg(long, short = 'g', value_name = "NAME")]
-    pub resource_group: String,
+    #[command(flatten)]
+    pub place: Place,
     /// Derive a globally unique vault name from this one, instead of taking --vault
     #[arg(long, value_name = "NAME")]
     pub cluster: Option<String>,
-    /// The subscription [default: AZURE_SUBSCRIPTION_ID, or the only one]
-    #[arg(long, value_name = "ID")]
-    pub subscription: Option<Uuid>,
     /// A new vault's region [default: the resource group's]
     #[arg(long, value_name = "REGION")]
     pub location: Option<String>,
@@ -157,6 +261,9 @@ pub struct Provision {
     /// Show the changes, and make none
     #[arg(long)]
     pub dry_run: bool,
+    /// Take the roles of the named --identity, --reader and --writer away, and change nothing else
+    #[arg(long, conflicts_with = "delete")]
+    pub withdraw: bool,
     /// Remove what provisioning made, after asking
     #[arg(long)]
     pub delete: bool,

@@ -3,16 +3,18 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use crate::azure::{self, Network, TokenCredential};
-use crate::publish::Publisher;
+use crate::envelope::Generation;
+use crate::publish::{CheckOptions, Publisher};
 use crate::settings::{Login, Settings, Side};
 use crate::ticket::VaultUrl;
 use crate::{Exit, Explain, Failure, files};
 use clap::ArgMatches;
 use indicatif::{ProgressBar, ProgressStyle};
 use tracing_subscriber::prelude::*;
+use uuid::Uuid;
 
 use crate::cli;
 use crate::cli::log::{Lines, ours};
@@ -37,13 +39,37 @@ pub fn start_terminal(verbose: bool) -> ProgressBar {
 pub fn settings(matches: &ArgMatches, config: Option<PathBuf>) -> Result<Settings, Failure> {
     let variable =
         |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let home = variable("XDG_CONFIG_HOME").or(variable("HOME").map(|home| home.join(".config")));
+    let has_home = cfg!(windows) || variable("HOME").is_some();
+    let home = variable("XDG_CONFIG_HOME")
+        .or(std::env::home_dir().filter(|_| has_home).map(|home| home.join(".config")));
     let files = match (config.or(variable("BOOTSEAL_CONFIG")), home) {
         (Some(file), _) => Settings::from_file(Side::Operator, &file)?,
         (None, Some(home)) => Settings::from_folder(Side::Operator, &home.join("bootseal"))?,
         (None, None) => Settings::default(),
     };
     Ok(cli::flags(matches, Side::Operator)?.or(Settings::from_env(Side::Operator)?).or(files))
+}
+
+/// The subscription that a flag or a variable names.
+pub fn subscription(flag: Option<Uuid>) -> Result<Option<Uuid>, Failure> {
+    let named = ["AZURE_SUBSCRIPTION_ID", "ARM_SUBSCRIPTION_ID"].into_iter().find_map(|name| {
+        let parsed = std::env::var(name).ok()?.trim().parse();
+        Some(parsed.map_err(|_| {
+            Failure::new(Exit::Setup, format!("{name} is not a GUID"), "see `az account show`")
+        }))
+    });
+    flag.map(Ok).or(named).transpose()
+}
+
+pub fn timestamp(at: Option<SystemTime>) -> Option<String> {
+    // humantime panics on a time before 1970.
+    at.filter(|at| *at >= SystemTime::UNIX_EPOCH)
+        .map(|at| humantime::format_rfc3339_seconds(at).to_string())
+}
+
+/// Enough of a generation to tell it from the others of its seal.
+pub fn short(generation: Option<Generation>) -> String {
+    generation.map_or("-".into(), |generation| generation.to_string()[..8].into())
 }
 
 /// Names the file that an error is about.
@@ -72,21 +98,19 @@ impl Context {
         })
     }
 
-    /// A stub names its vault, but never a proxy, a trust root or a domain to send tokens to.
     pub fn publisher(&self, vault: &VaultUrl, doing: &'static str) -> Result<Publisher, Failure> {
-        let network = self.network()?.in_cloud_of(vault);
-        let mut publisher = Publisher::new(&network, vault, self.login(&network))?;
-        if let Some(owner) = &self.settings.owner {
-            publisher = publisher.with_owner(owner);
-        }
-        if let Some(deadline) = self.settings.deadline {
-            publisher = publisher.with_deadline(deadline);
-        }
+        let publisher = Publisher::from_settings(&self.settings, vault)?;
         let bar = self.spin(doing);
         Ok(publisher.with_progress(Arc::new(move |done, total| match total {
             0 => bar.set_message(format!("{done} secrets seen")),
             _ => bar.set_message(format!("{done} of {total} secrets")),
         })))
+    }
+
+    pub fn check_options(&self, raw: bool, allow_credentials_on_disk: bool) -> CheckOptions {
+        let default = CheckOptions::default();
+        let no_ca_keys = self.settings.no_ca_keys.unwrap_or(default.no_ca_keys);
+        CheckOptions { raw, no_ca_keys, allow_credentials_on_disk }
     }
 
     pub fn spin(&self, doing: &'static str) -> ProgressBar {

@@ -3,29 +3,30 @@
 use std::path::Path;
 
 use crate::envelope::{self, Key, Mode, Name, Prefix};
-use crate::payload::{self, Format, Inspection, MAX_PAYLOAD};
+use crate::payload::{Format, Inspection, MAX_PAYLOAD};
+use crate::policy::Decision;
 use crate::text::{printable, seconds};
 use crate::ticket::{self, Ticket};
 use crate::{Payload, files};
 use serde_json::{Map, Value, json};
 
 use super::context::{Context, in_file};
-use super::seal::decide;
 use crate::cli::Outcome;
 
-pub fn inspect(context: &Context, path: &Path) -> Outcome {
+pub fn inspect(context: &Context, path: &Path, allow_credentials_on_disk: bool) -> Outcome {
     let bytes = files::read_up_to(path, MAX_PAYLOAD)?;
-    let inspection = payload::inspect(&bytes);
+    let (inspection, decision) =
+        context.check_options(false, allow_credentials_on_disk).inspect(&bytes);
     // A payload may carry a ticket for `fetch`, and is still a payload.
     let is_foreign = matches!(inspection.format, Format::Stub | Format::Unknown | Format::Mime)
         && inspection.problem.is_some();
     match Ticket::find(&bytes) {
         Ok(ticket) if is_foreign => show(context, stub(&ticket, bytes.len())),
         Err(ticket::Error::Absent | ticket::Error::TooLarge) => {
-            describe_payload(context, inspection, path)
+            describe_payload(context, inspection, &decision, path)
         }
         Err(error) if is_foreign => Err(in_file(path)(error)),
-        _ => describe_payload(context, inspection, path),
+        _ => describe_payload(context, inspection, &decision, path),
     }
 }
 
@@ -45,17 +46,24 @@ fn stub(ticket: &Ticket, size: usize) -> Vec<(&'static str, Value)> {
         ("deadline", json!(node.deadline.map(seconds))),
         ("keep", json!(node.keep.then_some(true))),
         ("agent_url", json!(node.agent.as_ref().map(|agent| agent.location()))),
+        ("exposed_in_stub", json!(node.exposed_secrets())),
     ]
 }
 
 /// Describes the payload, and then fails as `seal` would.
-fn describe_payload(context: &Context, inspection: Inspection, path: &Path) -> Outcome {
-    let decision = decide(&context.settings, inspection.ca_keys());
+fn describe_payload(
+    context: &Context,
+    inspection: Inspection,
+    decision: &Decision,
+    path: &Path,
+) -> Outcome {
+    decision.warnings().for_each(|violation| tracing::warn!("{violation}"));
     let mut fields = vec![
         ("format", json!(inspection.format)),
         ("size", json!(inspection.size)),
         ("credentials", json!(inspection.credentials)),
         ("notes", json!(inspection.notes)),
+        ("stays_on_disk", json!(inspection.stays_on_disk)),
         (
             "policy",
             json!(
@@ -95,7 +103,7 @@ fn show(context: &Context, fields: Vec<(&'static str, Value)>) -> Outcome {
         };
         for (index, line) in lines.iter().enumerate() {
             text += &format!(
-                "{:<14}{line}\n",
+                "{:<17}{line}\n",
                 if index == 0 { name.replace('_', " ") } else { String::new() }
             );
         }

@@ -6,14 +6,15 @@ mod emulate;
 mod inspect;
 mod provision;
 mod seal;
+mod status;
 mod tend;
+mod verify;
 
 use std::process::ExitCode;
 
 use crate::publish::SweepOptions;
 use crate::settings::{Settings, Side};
 use clap::{ArgMatches, CommandFactory, FromArgMatches};
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::Failure;
 use crate::cli::{self, Outcome};
@@ -55,25 +56,36 @@ pub fn main() -> ExitCode {
 async fn act(context: &Context, action: Action, matches: &ArgMatches) -> Outcome {
     match action {
         Action::Seal(args) => seal::seal(context, *args).await,
-        Action::Update { stub, payload } => seal::update(context, &stub, &payload).await,
-        Action::Inspect { file } => inspect::inspect(context, &file),
+        Action::Apply(args) => seal::apply(context, *args).await,
+        Action::Update { stub, payload, ttl } => seal::update(context, &stub, &payload, ttl).await,
+        Action::Verify { stub, payload } => {
+            verify::verify(context, &stub, payload.as_deref()).await
+        }
+        Action::Rekey { stub, output, ttl } => seal::rekey(context, &stub, &output, ttl).await,
+        Action::Inspect { file, allow_credentials_on_disk } => {
+            inspect::inspect(context, &file, allow_credentials_on_disk)
+        }
+        Action::Status(args) => status::status(context, args).await,
         Action::List => tend::list(context).await,
         Action::Revoke { seal } => tend::revoke(context, &seal).await,
-        Action::Sweep { dry_run, older_than, shared_too } => {
-            let mut options = SweepOptions::default();
-            (options.dry_run, options.older_than, options.shared_too) =
-                (dry_run, older_than, shared_too);
-            tend::sweep(context, &options).await
+        Action::Sweep { dry_run, older_than, shared_too, kept_too } => {
+            tend::sweep(context, &SweepOptions { dry_run, older_than, shared_too, kept_too }).await
         }
         Action::Provision(args) => {
-            provision::provision(context, args, matches.contains_id("vault")).await
+            let flags = (matches.contains_id("vault"), matches.contains_id("identity"));
+            provision::provision(context, args, flags).await
         }
         Action::Demo { payload } => emulate::demo(context, payload.as_deref()).await,
         Action::Emulate(args) => emulate::emulate(context, args).await,
     }
 }
 
+#[cfg(not(unix))]
+use tokio::signal::ctrl_c as interrupt;
+
+#[cfg(unix)]
 async fn interrupt() -> std::io::Result<()> {
+    use tokio::signal::unix::{SignalKind, signal};
     let (mut keyboard, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     tokio::select! {

@@ -7,10 +7,14 @@ use crate::text::printable;
 use crate::{Exit, Failure};
 
 use super::args;
-use super::context::Context;
+use super::context::{Context, subscription};
 use crate::cli::Outcome;
 
-pub async fn provision(context: &Context, args: args::Provision, vault_is_a_flag: bool) -> Outcome {
+pub async fn provision(
+    context: &Context,
+    args: args::Provision,
+    (vault_is_a_flag, identity_is_a_flag): (bool, bool),
+) -> Outcome {
     if args.cluster.is_some() == vault_is_a_flag
         && (vault_is_a_flag || context.settings.vault.is_none())
     {
@@ -25,26 +29,33 @@ pub async fn provision(context: &Context, args: args::Provision, vault_is_a_flag
         provisioner = provisioner.with_deadline(deadline);
     }
 
-    let from_variable =
-        std::env::var("AZURE_SUBSCRIPTION_ID").ok().map(|id| id.trim().parse()).transpose();
-    let from_variable = from_variable.map_err(|_| {
-        Failure::new(Exit::Setup, "AZURE_SUBSCRIPTION_ID is not a GUID", "see `az account show`")
-    });
-    let subscription = match args.subscription.map_or(from_variable, |id| Ok(Some(id)))? {
+    let subscription = match subscription(args.place.subscription)? {
         Some(id) => id,
         None => provisioner.only_subscription().await?,
     };
     let derived = || {
-        vault_name(subscription, &args.resource_group, args.cluster.as_deref().unwrap_or_default())
+        vault_name(
+            subscription,
+            &args.place.resource_group,
+            args.cluster.as_deref().unwrap_or_default(),
+        )
     };
     let name = vault.map_or_else(derived, |vault| vault.name().into());
 
-    let mut wanted = Provision::new(subscription, &args.resource_group, name);
+    let mut wanted = Provision::new(subscription, &args.place.resource_group, name);
     wanted.location = args.location;
     wanted.nodes = context.settings.identity.clone().unwrap_or_default();
     wanted.readers = args.reader;
     wanted.writers = args.writer;
     wanted.dry_run = args.dry_run;
+    // An identity in a variable or a file is there for sealing, and nobody means to withdraw it.
+    if args.withdraw && !identity_is_a_flag {
+        wanted.nodes.clear();
+    }
+    if args.withdraw && wanted.nodes.len() + wanted.readers.len() + wanted.writers.len() == 0 {
+        let hint = "pass --identity, --reader or --writer";
+        return Err(Failure::new(Exit::Usage, "--withdraw names no grant", hint));
+    }
 
     if args.delete && !args.yes && !args.dry_run {
         let mut rehearsal = wanted.clone();
@@ -54,6 +65,8 @@ pub async fn provision(context: &Context, args: args::Provision, vault_is_a_flag
     context.spin(if args.delete { "deleting" } else { "provisioning" });
     let done = if args.delete {
         provisioner.delete(&wanted).await
+    } else if args.withdraw {
+        provisioner.withdraw(&wanted).await
     } else {
         provisioner.provision(&wanted).await
     }?;

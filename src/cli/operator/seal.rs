@@ -1,88 +1,166 @@
-//! `seal` and `update`.
+//! The commands that write a seal: `seal`, `apply`, `update` and `rekey`.
 
-use std::io::ErrorKind;
 use std::path::Path;
+use std::time::Duration;
 
 use crate::envelope::Mode;
-use crate::files::{self, Pending, read_ticket};
-use crate::payload::{self, MAX_PAYLOAD};
-use crate::policy::{Decision, Level, Policy, Subject};
-use crate::publish::{SealOptions, Sealed};
+use crate::files::{self, read_ticket};
+use crate::payload::MAX_PAYLOAD;
+use crate::publish::{self, Checked, SealOptions, Sealed, StubFile, UpdateOptions};
 use crate::settings::{Settings, read_roots};
 use crate::text::count;
 use crate::ticket::{AgentDownload, NodeOptions};
-use crate::{Exit, Failure, Payload};
-use serde_json::json;
+use crate::{Exit, Failure};
+use serde_json::{Value, json};
 
-use super::args::{PayloadFile, Seal};
+use super::args::{self, Apply, Output, PayloadFile, Seal};
 use super::context::{Context, in_file};
-use crate::cli::{Outcome, check_output};
+use crate::cli::{Outcome, check_output, is_standard_stream};
+
+type Deliver<'a> = Box<dyn FnOnce(&Sealed) -> Result<(), Failure> + 'a>;
 
 pub async fn seal(context: &Context, args: Seal) -> Outcome {
-    let options = options(&context.settings, &args)?;
+    let options = options(&context.settings, &args.options)?;
     let vault = context.vault()?;
-    let (payload, decision) = read_payload(&context.settings, &args.payload)?;
-    let output = args.output.as_deref().filter(|path| *path != Path::new("-"));
-    check_output(output, &args.payload.path)?;
-    let file = output.map(|path| Pending::open(path, args.force)).transpose().map_err(|error| {
-        let exists = error.kind() == ErrorKind::AlreadyExists;
-        let mut failure = Failure::from(error);
-        if exists {
-            failure.hint = Some(
-                "it may hold the only key of a seal; choose another name, or pass --force".into(),
-            );
-        }
-        failure
-    })?;
-
+    let checked = read_payload(context, &args.payload)?;
+    let findings = findings(&checked, &options.node);
+    let deliver = deliverer(context, &args.output, &args.payload.path, &findings)?;
     let publisher = context.publisher(&vault, "sealing")?;
-    let Sealed { stub, ticket, chunks, .. } = publisher.seal(&payload, &options).await?;
-    let name = &ticket.claim.name;
-    let mut result = json!({
-        "name": name, "vault": vault, "mode": options.mode, "chunks": chunks, "policy": decision.annotations(),
-    });
-    let delivered = match file {
-        Some(file) => file.finish(stub.expose().as_bytes()).map_err(Failure::from),
-        None => {
-            result["stub"] = stub.expose().into();
-            context.report(&result, stub.expose())
-        }
-    };
-    if let Err(mut failure) = delivered {
-        // Nobody has the key, so the secrets are of no use to anyone.
-        failure.hint = Some(match publisher.revoke_ticket(&ticket).await {
-            Ok(_) => "the upload was undone; seal again".into(),
-            Err(_) => format!("seal again, and run `bootseal revoke {name} --vault {vault}`"),
-        });
-        return Err(failure);
+    let sealed = publisher.seal_then(&checked.payload, &options, deliver).await?;
+    let (name, secrets) = (&sealed.ticket.claim.name, count(sealed.chunks, "secret"));
+    tracing::info!("sealed {} bytes as {name}, in {secrets}", checked.payload.len());
+    report_filed(context, &args.output, &sealed, &findings)
+}
+
+pub async fn rekey(
+    context: &Context,
+    stub: &Path,
+    output: &Output,
+    ttl: Option<Duration>,
+) -> Outcome {
+    let ticket = read_ticket(stub)?;
+    let further = json!({"replaces": ticket.claim.name});
+    let deliver = deliverer(context, output, stub, &further)?;
+    let sealed = context.publisher(&ticket.vault, "rekeying")?.rekey(&ticket, ttl, deliver).await?;
+    let (old, new) = (&ticket.claim.name, &sealed.ticket.claim.name);
+    tracing::info!("sealed again as {new}; the old stub works until you revoke {old}");
+    report_filed(context, output, &sealed, &further)
+}
+
+pub async fn apply(context: &Context, args: Apply) -> Outcome {
+    if is_standard_stream(&args.stub) {
+        return Err(Failure::new(Exit::Usage, "--stub must be a file", "`seal` prints a stub"));
     }
-    tracing::info!("sealed {} bytes as {name}, in {}", payload.len(), count(chunks, "secret"));
-    if output.is_some() {
-        context.report(&result, "")?;
+    let options = options(&context.settings, &args.options)?;
+    let vault = context.vault()?;
+    let checked = read_payload(context, &args.payload)?;
+    check_output(Some(&args.stub), &args.payload.path)?;
+    let findings = findings(&checked, &options.node);
+    let file = StubFile { path: args.stub, base64: args.base64, replace: args.reseal };
+    let applied =
+        context.publisher(&vault, "applying")?.apply(&checked.payload, &options, &file).await?;
+    if let Some(old) = &applied.replaced {
+        tracing::info!("the file stood for {old}; revoke that once no machine needs it");
     }
+    let text = format!("{}: {}\n", applied.outcome, applied.name);
+    context.report(&merged(json!(applied), &findings), text)?;
     Ok(0)
 }
 
-pub async fn update(context: &Context, stub: &Path, file: &PayloadFile) -> Outcome {
-    if stub == Path::new("-") && file.path == stub {
-        return Err(Failure::new(
-            Exit::Usage,
-            "standard input cannot be both files",
-            "name one of them",
-        ));
-    }
+pub async fn update(
+    context: &Context,
+    stub: &Path,
+    file: &PayloadFile,
+    ttl: Option<Duration>,
+) -> Outcome {
+    check_inputs(stub, &file.path)?;
     let ticket = read_ticket(stub)?;
-    let (payload, _) = read_payload(&context.settings, file)?;
-    let updated = context.publisher(&ticket.vault, "updating")?.update(&ticket, &payload).await?;
+    let checked = read_payload(context, file)?;
+    let publisher = context.publisher(&ticket.vault, "updating")?;
+    let updated = publisher.update_with(&ticket, &checked.payload, &UpdateOptions { ttl }).await?;
     let text = match updated.written {
         0 => "unchanged: the vault already has this payload\n".into(),
         written => format!("updated: wrote {}\n", count(written, "secret")),
     };
-    context.report(&updated, text)?;
+    context.report(&merged(json!(updated), &findings(&checked, &NodeOptions::default())), text)?;
     Ok(0)
 }
 
-fn options(settings: &Settings, args: &Seal) -> Result<SealOptions, Failure> {
+pub fn check_inputs(stub: &Path, payload: &Path) -> Result<(), Failure> {
+    match is_standard_stream(stub) && is_standard_stream(payload) {
+        true => Err(Failure::new(
+            Exit::Usage,
+            "standard input cannot be both files",
+            "name one of them",
+        )),
+        false => Ok(()),
+    }
+}
+
+impl Output {
+    fn file(&self) -> Option<StubFile> {
+        let path = self.path.clone().filter(|path| !is_standard_stream(path))?;
+        Some(StubFile { path, base64: self.base64, replace: self.force })
+    }
+}
+
+/// Shows that the stub has somewhere to go, before anything is uploaded.
+fn deliverer<'a>(
+    context: &'a Context,
+    output: &'a Output,
+    input: &Path,
+    further: &'a Value,
+) -> Result<Deliver<'a>, Failure> {
+    let file = output.file();
+    check_output(file.as_ref().map(|file| file.path.as_path()), input)?;
+    if let Some(file) = file {
+        return Ok(Box::new(file.open()?));
+    }
+    Ok(Box::new(move |sealed| {
+        let encoded = output.base64.then(|| sealed.stub.expose_base64());
+        let stub = encoded.as_ref().map_or(sealed.stub.expose(), |text| text);
+        context.report(&merged(describe(sealed, further), &json!({"stub": stub})), stub)
+    }))
+}
+
+fn report_filed(context: &Context, output: &Output, sealed: &Sealed, further: &Value) -> Outcome {
+    if output.file().is_some() {
+        context.report(&describe(sealed, further), "")?;
+    }
+    Ok(0)
+}
+
+fn describe(Sealed { ticket, chunks, .. }: &Sealed, further: &Value) -> Value {
+    let (name, mode) = (&ticket.claim.name, ticket.claim.mode());
+    merged(json!({"name": name, "vault": ticket.vault, "mode": mode, "chunks": chunks}), further)
+}
+
+fn merged(mut object: Value, further: &Value) -> Value {
+    for (key, value) in further.as_object().into_iter().flatten() {
+        object[key] = value.clone();
+    }
+    object
+}
+
+/// Tells the user what is not protected, and gives the same for `--json`.
+fn findings(checked: &Checked, node: &NodeOptions) -> Value {
+    checked.notes.iter().for_each(|note| tracing::info!("note: {note}"));
+    for name in &checked.stays_on_disk {
+        tracing::info!("note: stays on the machine's disk: {name}");
+    }
+    checked.decision.warnings().for_each(|violation| tracing::warn!("{violation}"));
+    for secret in node.exposed_secrets() {
+        tracing::warn!("{secret} is in the stub, and so in custom data and on the machine's disk");
+    }
+    json!({
+        "policy": checked.decision.annotations(),
+        "notes": checked.notes,
+        "stays_on_disk": checked.stays_on_disk,
+        "exposed_in_stub": node.exposed_secrets(),
+    })
+}
+
+fn options(settings: &Settings, args: &args::SealOptions) -> Result<SealOptions, Failure> {
     let identities = settings.identity.clone().ok_or_else(|| {
         let hint =
             "pass --identity with the client ID or resource ID of the VM's user-assigned identity";
@@ -106,31 +184,8 @@ fn options(settings: &Settings, args: &Seal) -> Result<SealOptions, Failure> {
     Ok(options)
 }
 
-/// The policy's decision on a payload that is, or is about to be, sealed.
-pub fn decide(settings: &Settings, ca_keys: usize) -> Decision {
-    let policy =
-        Policy { no_ca_keys: settings.no_ca_keys.unwrap_or(Level::Off), ..Policy::default() };
-    let decision = policy.decide(&Subject { ca_keys, ..Subject::default() });
-    decision.warnings().for_each(|violation| tracing::warn!("{violation}"));
-    decision
-}
-
-fn read_payload(settings: &Settings, file: &PayloadFile) -> Result<(Payload, Decision), Failure> {
-    let mut bytes = files::read_up_to(&file.path, MAX_PAYLOAD)?;
-    let (payload, ca_keys) = if file.raw {
-        let looks = settings.no_ca_keys.is_some_and(|level| level != Level::Off);
-        let ca_keys = if looks { payload::inspect(&bytes).ca_keys() } else { 0 };
-        (Payload::raw(std::mem::take(&mut *bytes)).map_err(in_file(&file.path))?, ca_keys)
-    } else {
-        let mut inspection = payload::inspect(&bytes);
-        let (ca_keys, notes) = (inspection.ca_keys(), std::mem::take(&mut inspection.notes));
-        let payload = inspection.into_payload().map_err(in_file(&file.path))?;
-        notes.iter().for_each(|note| tracing::info!("note: {note}"));
-        (payload, ca_keys)
-    };
-    let decision = decide(settings, ca_keys);
-    match decision.refusal() {
-        Some(violation) => Err(in_file(&file.path)(violation.clone())),
-        None => Ok((payload, decision)),
-    }
+fn read_payload(context: &Context, file: &PayloadFile) -> Result<Checked, Failure> {
+    let bytes = files::read_up_to(&file.path, MAX_PAYLOAD)?;
+    let options = context.check_options(file.raw, file.allow_credentials_on_disk);
+    options.check(&bytes).map_err(in_file::<publish::Error>(&file.path))
 }

@@ -2,6 +2,7 @@
 
 mod access;
 mod cleanup;
+mod console;
 mod context;
 mod policy;
 mod pool;
@@ -34,6 +35,7 @@ struct Reconcilers {
     provisions: provision::ProvisionReconciler,
     vaults: vault::VaultReconciler,
     access: access::AccessReconciler,
+    consoles: console::ConsoleReconciler,
 }
 
 /// Works until `stop` turns true and the work under way has ended.
@@ -50,6 +52,7 @@ pub async fn run(replica: Arc<Replica>, stop: watch::Receiver<bool>) {
         provisions: provision::ProvisionReconciler::default(),
         vaults: vault::VaultReconciler::default(),
         access: access::AccessReconciler::default(),
+        consoles: console::ConsoleReconciler::default(),
         context,
     });
     queue::run(jobs, stop, move |key| Arc::clone(&all).work(key)).await;
@@ -71,6 +74,7 @@ impl Reconcilers {
                 self.access.reconcile(cx, (&self.vaults, &self.provisions), vault).boxed()
             }
             Job::Sweep(vault) => self.vaults.sweep(cx, vault).boxed(),
+            Job::Console(machine) => self.consoles.reconcile(cx, namespace, machine).boxed(),
             Job::Count(_) | Job::Status => status::reconcile(cx, &self.access, namespace).boxed(),
         };
         let outcome = outcome.await;

@@ -1,13 +1,10 @@
 //! Keeping a pool's present payload behind each stub that its scale set may have.
 
-use std::sync::LazyLock;
-
 use base64::prelude::*;
 use futures::future::{join, join_all};
 use kube::ResourceExt;
 use kube::api::{DeleteParams, DynamicObject};
 use kube::runtime::events::EventType::{Normal, Warning};
-use regex::bytes::Regex;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
@@ -22,16 +19,11 @@ use crate::controller::plan::{AWAITS_POLICY, SealRequest};
 use crate::controller::queue::Next;
 use crate::controller::status::pending;
 use crate::controller::view::{Vm, data, tickets};
+use crate::publish::Selection;
 use crate::{Payload, Ticket, azure};
 
 /// CAPZ tags a scale set with the SHA-256 of its custom data in base64, which Azure never shows.
 const CUSTOM_DATA_HASH: &str = "/tags/capz-custom-data-hash";
-
-/// A tenant can write any provider ID.
-static SCALE_SET: LazyLock<Regex> = LazyLock::new(|| {
-    let id = r"(?i-u)^/subscriptions/[\w-]+/resourceGroups/[^/]+/providers/Microsoft\.Compute/virtualMachineScaleSets/[^/]+$";
-    Regex::new(id).expect("the pattern is valid")
-});
 
 /// What the key `PREVIOUS` is to hold beside a new stub, in base64.
 pub fn previous_tickets(secret: &DynamicObject) -> Option<String> {
@@ -163,7 +155,7 @@ impl Case<'_> {
     /// Whether every boot in the scale set from now on gets this custom data.
     async fn is_delivered(&self, vm: &Vm, custom_data: &str) -> Result<bool, azure::Error> {
         let id = vm.provider_id.as_deref().unwrap_or_default().trim_start_matches("azure://");
-        if !SCALE_SET.is_match(id.as_bytes()) {
+        if Selection::of_resource(id).is_none_or(|named| named.scale_sets.is_empty()) {
             return Ok(false);
         }
         let (arm, budget) = self.cx.resource_manager()?;

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use base64::prelude::*;
 use kube::api::{DynamicObject, PostParams};
 use kube::runtime::events::EventType::{Normal, Warning};
 use kube::{Api, ResourceExt};
@@ -157,7 +156,7 @@ impl Case<'_> {
         if self.cx.cache.read(self.namespace, |known| known.is_paused(&machine.cluster)) {
             return Ok(false);
         }
-        let stub = json!(BASE64_STANDARD.encode(stub.expose()));
+        let stub = json!(*stub.expose_base64());
         let previous = previous_tickets(read);
         let (mut current, mut tries, mut uncertain) = (read.metadata.clone(), 0, false);
         loop {

@@ -61,7 +61,7 @@ pub fn standing(
             unprotected("its scale set was built before this stub; replace the pool")
         }
         (Given::Stub, ..) => {
-            (Standing::Sealed, pending(known, machine, secret).or(verdict.violations()))
+            (Standing::Sealed, pending(known, machine, secret).or(verdict.violations(secret)))
         }
         (Given::Nothing, ..) if machine.deleting => return None,
         (Given::Nothing, Step::Hold(note), Outcome::Refuse(_)) => (Standing::Refused, Some(note)),
@@ -110,7 +110,7 @@ fn forecast(
     let is_plain = machine.pool && runs_plain(known, machine, secret.given);
     let verdict = judge_by(policy, known, machine, secret, is_plain);
     match verdict.outcome.clone() {
-        Outcome::Seal(_) => (Standing::Sealed, verdict.violations()),
+        Outcome::Seal(_) => (Standing::Sealed, verdict.violations(secret)),
         Outcome::Pass(note) => passed(note),
         Outcome::Wait(note) => (Standing::Held, Some(note)),
         Outcome::Refuse(note) => (Standing::Refused, Some(note)),

@@ -4,6 +4,7 @@ mod authorization;
 mod compute;
 mod vaults;
 
+use std::collections::HashMap;
 use std::time::{Duration, UNIX_EPOCH};
 
 use serde_json::{Value, json};
@@ -21,7 +22,9 @@ const LOCATION: &str = "westus";
 pub struct Resources {
     vaults: Vaults,
     authorization: Authorization,
-    compute: Compute,
+    pub compute: Compute,
+    /// When each principal's bucket of reads, writes or deletes will be full again.
+    buckets: HashMap<(Uuid, &'static str), Duration>,
 }
 
 type Reply = Result<Answer, Answer>;
@@ -59,6 +62,26 @@ impl Resources {
     /// Whether an assignment that has propagated gives `right` on the vault.
     pub fn grants(&self, vault: &str, principal: Uuid, right: Right, turn: &Turn) -> bool {
         self.authorization.grants(vault, principal, right, turn)
+    }
+
+    /// Azure's token buckets. A refused request takes nothing from them.
+    pub fn admit(&mut self, principal: Uuid, turn: &Turn) -> Result<(), Answer> {
+        let (kind, size, per_second) = match turn.request.method.as_str() {
+            "GET" => ("reads", 250, 25),
+            "DELETE" => ("deletes", 200, 10),
+            _ => ("writes", 200, 10),
+        };
+        let (interval, full) = (
+            Duration::from_secs(1) / per_second,
+            self.buckets.entry((principal, kind)).or_default(),
+        );
+        let after = turn.now.max(*full) + interval;
+        if after > turn.now + interval * size && turn.config.throttling {
+            let refusal = Answer::error(429, "SubscriptionRequestsThrottled", "Too many requests.");
+            return Err(refusal.with("retry-after", "1"));
+        }
+        *full = after.min(turn.now + interval * size);
+        Ok(())
     }
 
     pub fn answer(&mut self, turn: &Turn) -> Reply {

@@ -77,6 +77,7 @@ impl Digest {
 
 /// Identifies one sealing exactly.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Pin {
     /// Part of every chunk's name.
     pub generation: Generation,
@@ -95,6 +96,7 @@ impl Pin {
 
 /// What a reader must know to find and open an envelope.
 #[derive(Clone)]
+#[non_exhaustive]
 pub struct Claim {
     /// The head secret.
     pub name: Name,
@@ -105,6 +107,11 @@ pub struct Claim {
 }
 
 impl Claim {
+    /// Without a `pin` it is for a shared seal.
+    pub fn new(name: Name, key: Key, pin: Option<Pin>) -> Self {
+        Self { name, key, pin }
+    }
+
     /// The use that this claim is for.
     pub fn mode(&self) -> Mode {
         if self.pin.is_some() { Mode::OneMachine } else { Mode::Shared }

@@ -53,6 +53,11 @@ impl Name {
         &self.0
     }
 
+    /// What comes before its random digits.
+    pub fn prefix(&self) -> Prefix {
+        Prefix(self.0[..self.0.len() - RANDOM_DIGITS].into())
+    }
+
     /// The secret that holds chunk `index` of a generation. Chunk 0 is the head.
     pub fn chunk(&self, generation: Generation, index: usize) -> String {
         match index {
@@ -64,7 +69,7 @@ impl Name {
     /// The generation that `secret` belongs to, if it is a chunk of this envelope.
     pub fn generation_of(&self, secret: &str) -> Option<Generation> {
         let (digits, index) = secret.strip_prefix(&self.0)?.strip_prefix('-')?.split_once('-')?;
-        let generation = Generation(hex::FromHex::from_hex(digits).ok()?);
+        let generation = digits.parse().ok()?;
         (self.chunk(generation, index.parse::<u8>().ok()?.into()) == secret).then_some(generation)
     }
 }
@@ -97,6 +102,15 @@ serde_as_text!(Name);
 /// 128 random bits that tell one sealing of a name from the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Generation(#[serde(with = "hex")] pub(super) [u8; 16]);
+
+impl FromStr for Generation {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let bytes = hex::FromHex::from_hex(text);
+        bytes.map(Self).map_err(|_| Invalid::new("a generation is 32 hexadecimal digits"))
+    }
+}
 
 impl fmt::Display for Generation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

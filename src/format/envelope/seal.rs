@@ -16,6 +16,7 @@ const DIGEST_BYTES: usize = 32;
 
 /// A sealed payload, ready to be stored.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Envelope {
     /// What a one-machine ticket pins.
     pub pin: Pin,

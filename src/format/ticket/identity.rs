@@ -9,6 +9,7 @@ use crate::text::{Invalid, serde_as_text};
 
 /// One user-assigned managed identity.
 #[derive(Clone, Debug, Eq)]
+#[non_exhaustive]
 pub enum Identity {
     /// Named by its client ID.
     ClientId(Uuid),

@@ -6,6 +6,7 @@ mod identity;
 mod node_options;
 mod requirement;
 mod vault_url;
+mod wrapping;
 
 use std::collections::BTreeSet;
 
@@ -27,7 +28,7 @@ use crate::{Exit, Explain};
 
 /// The ticket format that this build writes and reads.
 pub const VERSION: u64 = 1;
-/// The largest file that is searched for a ticket: a full stub, saved as UTF-16 with CRLF.
+/// The largest file that is searched for a ticket: a full stub in base64, saved as UTF-16.
 pub const MAX_FILE: usize = 256 * 1024;
 const MARKER: &str = "bootseal-ticket:";
 
@@ -35,6 +36,7 @@ const MARKER: &str = "bootseal-ticket:";
 ///
 /// It holds the key, so it has no `Debug`.
 #[derive(Clone)]
+#[non_exhaustive]
 pub struct Ticket {
     /// Where the envelope is.
     pub vault: VaultUrl,
@@ -72,6 +74,11 @@ struct Fields {
 }
 
 impl Ticket {
+    /// One without settings for the machine.
+    pub fn new(vault: VaultUrl, identities: Vec<Identity>, claim: Claim) -> Self {
+        Self { vault, identities, claim, node: NodeOptions::default(), requires: BTreeSet::new() }
+    }
+
     /// The ticket as one line, without a line end. It contains the key.
     pub fn expose(&self) -> Zeroizing<String> {
         let fields = Fields {
@@ -94,19 +101,15 @@ impl Ticket {
         line
     }
 
-    /// Finds the ticket in a file that is a ticket or a whole stub.
+    /// Finds the ticket in a file that is a ticket or a whole stub. The stub may be in base64, and
+    /// in the JSON that `bootseal seal --json` prints.
     pub fn find(file: &[u8]) -> Result<Self, Error> {
         if file.len() > MAX_FILE {
             return Err(Error::TooLarge);
         }
-        let text = text::decode(file);
+        let text = wrapping::unwrap(&text::decode(file))?;
         let mut lines = text.split(['\n', '\r']).filter_map(|l| l.trim().strip_prefix(MARKER));
-        let Some(line) = lines.next() else {
-            let packed: Vec<u8> = text.bytes().filter(|b| !b.is_ascii_whitespace()).collect();
-            let inner = Zeroizing::new(BASE64_STANDARD.decode(packed).unwrap_or_default());
-            let is_wrapped = text::decode(&inner).contains(MARKER);
-            return Err(if is_wrapped { Error::Base64 } else { Error::Absent });
-        };
+        let line = lines.next().ok_or(Error::Absent)?;
         if lines.any(|other| other != line) {
             return Err(Error::Several);
         }
@@ -154,9 +157,9 @@ pub enum Error {
     /// No line starts with the ticket's marker.
     #[error("it holds no ticket: no line starts with `{MARKER}`")]
     Absent,
-    /// The file is a stub in base64, as ARM and Terraform show custom data.
-    #[error("it is a stub in base64")]
-    Base64,
+    /// The file is a report of `--json` on a stub that went elsewhere.
+    #[error("it is the report of a seal, and the stub itself went to the file of --output")]
+    ReportOnly,
     /// It is ambiguous which ticket is meant.
     #[error("it holds several different tickets")]
     Several,
@@ -184,7 +187,6 @@ impl Explain for Error {
             Self::UnknownVersion(_) | Self::UnknownRequirement(_) => {
                 "upgrade bootseal, or seal with the version in the image"
             }
-            Self::Base64 => "decode it first, with `base64 -d`",
             Self::Damaged(_) => "copy the stub again; its ticket is one long line, never wrapped",
             _ => "give the stub of one `bootseal seal`, exactly as it was written",
         }))

@@ -13,6 +13,7 @@ use crate::text::{self, Invalid};
 /// Settings for the machine. They travel in the stub, since the payload's own come too late.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct NodeOptions {
     /// The egress proxy for the vault and the agent's download.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -166,5 +167,17 @@ impl From<Roots> for Vec<String> {
     fn from(roots: Roots) -> Self {
         use base64::prelude::*;
         roots.0.iter().map(|der| BASE64_STANDARD.encode(der)).collect()
+    }
+}
+
+impl NodeOptions {
+    /// The secrets of others that these settings put in a stub, and so in plain custom data.
+    pub fn exposed_secrets(&self) -> Vec<&'static str> {
+        let proxy = self.proxy.as_ref().is_some_and(|proxy| proxy.0.password().is_some());
+        let signed = self.agent.as_ref().is_some_and(|agent| agent.url.query().is_some());
+        [(proxy, "the proxy's password"), (signed, "the query of the agent's URL")]
+            .into_iter()
+            .filter_map(|(is_there, what)| is_there.then_some(what))
+            .collect()
     }
 }

@@ -14,4 +14,6 @@ pub(super) mod parts;
 pub(super) mod residue;
 pub(crate) mod stub;
 #[cfg(feature = "publish")]
+mod unknown;
+#[cfg(feature = "publish")]
 mod yaml;

@@ -1,14 +1,14 @@
 //! Walks a payload's parts in the way that cloud-init does.
 
 use super::header::{announced, is_mime};
+use super::residue::Piece;
 use super::stub::BOOTHOOK;
+use super::unknown::why_unknown;
 use super::yaml::{self, Node, Value};
 use super::{cloud_config, jinja, mime};
-use crate::format::payload::MAX_PAYLOAD;
-use crate::guest::credentials::MAX_UNPACKED;
 use crate::guest::findings::Findings;
 use crate::guest::format::{Format, foreign};
-use crate::guest::input::{GZIP, gunzip, line_at, unbase64, utf8};
+use crate::guest::input::{GZIP, line_at, unbase64, utf8};
 use crate::guest::problem::{Flaw, MAX_NESTING, Problem};
 
 /// The content types that cloud-init decompresses.
@@ -22,6 +22,13 @@ const GZIP_TYPES: [&str; 8] = [
     "application/x-gzip",
     "application/x-gzip-compressed",
 ];
+
+const SAVED_SCRIPT: &str = "text/x-shellscript-per-";
+/// What a part, and a line of a template, count as besides their bytes.
+const PART: usize = 512;
+const LINE: usize = 32;
+/// How many times more a byte of JSON costs, since it is held as a tree.
+const JSON_COST: usize = 2;
 
 /// Which part is being read.
 #[derive(Clone, Copy, Default)]
@@ -50,7 +57,9 @@ pub fn read(data: &[u8], findings: &mut Findings) -> Format {
             format
         }
     };
-    findings.notes.extend(findings.residue.notes());
+    if let Some(problem) = findings.residue.credential(&mut findings.scanner.work) {
+        findings.refuse(problem);
+    }
     format
 }
 
@@ -80,15 +89,14 @@ fn message(data: &[u8], findings: &mut Findings) -> Format {
     }
     for (number, leaf) in (1..).zip(leaves) {
         if leaf.filename().is_some_and(|name| name == BOOTHOOK) {
-            findings.problem = Some(Flaw::Sealed.into());
+            findings.problems = vec![Flaw::Sealed.into()];
             return Format::Stub;
         }
         let place = Place::default().within(number);
         if let Err(problem) = mime_part(&leaf, place, findings) {
             findings.refuse(problem.in_part(place.part));
         }
-        if findings.visited > MAX_UNPACKED {
-            findings.refuse(Flaw::TooMuchInside.into());
+        if findings.is_over_limit() {
             break;
         }
     }
@@ -116,7 +124,7 @@ fn mime_part(leaf: &mime::Part, place: Place, findings: &mut Findings) -> Result
         if !body.starts_with(GZIP) {
             return Err(Flaw::NotGzip.into());
         }
-        (body, kind) = (gunzip(&body)?, "text/plain");
+        (body, kind) = (findings.scanner.work.gunzip(&body)?, "text/plain");
         // cloud-init puts what it has decompressed in a new part, unless it expands it at once.
         if !matches!(announced(&body), Some(Format::Archive | Format::Include)) {
             exposed = &body;
@@ -147,9 +155,7 @@ fn unencoded(text: &str, flaw: Flaw, findings: &mut Findings) -> Result<(), Prob
 /// Reads a part that has a content type, from MIME or from an archive.
 fn typed_part(data: &[u8], kind: &str, place: Place, findings: &mut Findings) {
     let format = match kind {
-        "text/plain" | "text/x-not-multipart" if data.trim_ascii().is_empty() => {
-            return findings.visited += data.len();
-        }
+        "text/plain" | "text/x-not-multipart" if data.trim_ascii().is_empty() => return,
         "text/plain" | "text/x-not-multipart" => announced(data).unwrap_or_else(|| foreign(data)),
         "text/x-shellscript" => announced(data).unwrap_or(Format::Script),
         "text/cloud-config" => Format::CloudConfig,
@@ -158,24 +164,26 @@ fn typed_part(data: &[u8], kind: &str, place: Place, findings: &mut Findings) {
         "text/cloud-boothook" => Format::Boothook,
         "text/part-handler" => Format::PartHandler,
         "text/jinja2" => Format::Jinja,
-        "text/x-include-url" | "text/x-include-once-url" => Format::Include,
-        _ if kind.starts_with("text/x-shellscript-per-") => {
-            findings.note("per-boot, per-instance and per-once scripts stay on the machine's disk");
-            Format::Script
+        "text/x-include-url" => Format::Include,
+        "text/x-include-once-url" => {
+            findings.keep(Piece::IncludeOnce, place.part, b"");
+            Format::Include
         }
+        _ if kind.starts_with(SAVED_SCRIPT) => Format::Script,
         _ => {
             findings.note("a part's type is not cloud-init's own: it needs a part handler");
-            let unpacked = data.starts_with(GZIP).then(|| gunzip(data));
+            let unpacked = data.starts_with(GZIP).then(|| findings.scanner.work.gunzip(data));
             let text = match &unpacked {
                 Some(Ok(plain)) => plain,
                 Some(Err(Flaw::TooLarge)) => {
-                    findings.visited += MAX_PAYLOAD;
                     return findings.refuse(Problem::from(Flaw::TooLarge).in_part(place.part));
                 }
                 _ => data,
             };
-            findings.visited += text.len();
-            return findings.scanner.text(text);
+            if findings.read.spend(text.len() + PART).is_ok() {
+                findings.scanner.text(text);
+            }
+            return findings.keep(Piece::ForHandler, place.part, b"");
         }
     };
     // YAML skips a mark; a shell or a header does not.
@@ -184,12 +192,14 @@ fn typed_part(data: &[u8], kind: &str, place: Place, findings: &mut Findings) {
         findings.refuse(Flaw::ByteOrderMark.at(1).in_part(place.part));
     }
     part(data, format, place, findings);
+    if kind.starts_with(SAVED_SCRIPT) {
+        findings.keep(Piece::SavedScript, place.part, data);
+    }
 }
 
 fn part(data: &[u8], format: Format, place: Place, findings: &mut Findings) {
-    findings.visited += data.len();
-    let outcome = if findings.visited > MAX_UNPACKED {
-        Err(Flaw::TooMuchInside.into())
+    let outcome = if let Err(flaw) = findings.read.spend(data.len() + PART) {
+        Err(flaw.into())
     } else if place.nesting > MAX_NESTING {
         Err(Flaw::TooNested.into())
     } else {
@@ -213,22 +223,27 @@ fn check(
     match format {
         Format::CloudConfig => {
             let Some(root) = parse(data, findings)? else { return Ok(()) };
+            findings.residue_of(place.part).cloud_config(&root);
             cloud_config::describe(&root, findings);
             cloud_config::check(&root)?;
         }
         Format::Archive => archive(data, place, findings)?,
         Format::Jinja => template(data, place, findings)?,
-        Format::Boothook => {
-            findings.note("boothooks run on every boot, so they stay on the machine's disk");
-        }
-        Format::PartHandler => findings.note(
-            "part handlers stay on the machine's disk, and so do the parts of those that always run",
-        ),
+        Format::Boothook => findings.keep(Piece::Boothook, place.part, data),
+        Format::PartHandler => findings.keep(Piece::PartHandler, place.part, data),
+        Format::Script => findings.keep(Piece::Script, place.part, data),
         Format::Include => {
-            findings.note("included URLs are read on the first boot only, and are not checked here");
+            findings
+                .note("included URLs are read on the first boot only, and are not checked here");
+            if utf8(data)?.to_ascii_lowercase().contains("#include-once") {
+                findings.keep(Piece::IncludeOnce, place.part, b"");
+            }
         }
-        Format::JsonPatch => findings.residue.json_patch(utf8(data)?),
-        Format::Script | Format::Mime => {}
+        Format::JsonPatch => {
+            findings.read.spend(data.len() * JSON_COST)?;
+            findings.residue_of(place.part).json_patch(utf8(data)?);
+        }
+        Format::Mime => {}
         Format::Ignition | Format::Talos | Format::Stub | Format::Unknown => {
             return Err(format.refusal().map_or_else(|| why_unknown(data), Problem::from));
         }
@@ -237,7 +252,7 @@ fn check(
 }
 
 fn parse(data: &[u8], findings: &mut Findings) -> Result<Option<std::rc::Rc<Node>>, Problem> {
-    yaml::parse(data, &mut |scalar| findings.scanner.scalar(scalar))
+    yaml::parse(data, &mut findings.read, &mut |scalar| findings.scanner.scalar(scalar))
 }
 
 fn archive(data: &[u8], place: Place, findings: &mut Findings) -> Result<(), Problem> {
@@ -262,7 +277,7 @@ fn archive(data: &[u8], place: Place, findings: &mut Findings) -> Result<(), Pro
                 part(content, announced(content).unwrap_or(Format::CloudConfig), place, findings)
             }
         }
-        if findings.visited > MAX_UNPACKED {
+        if findings.is_over_limit() {
             return Err(Flaw::TooMuchInside.into());
         }
     }
@@ -293,32 +308,10 @@ fn template(data: &[u8], place: Place, findings: &mut Findings) -> Result<(), Pr
         Err(problem) if outline.certain => return Err(problem.lines_down(1)),
         Err(_) => {
             findings.note("the template's YAML cannot be checked before it is rendered");
-            findings.residue.template(&outline.text);
+            findings.read.spend(outline.text.lines().count() * LINE)?;
+            findings.residue_of(place.part).template(&outline.text);
         }
         Ok(()) => {}
     }
     Ok(())
-}
-
-fn why_unknown(data: &[u8]) -> Problem {
-    let is_payload = |inner: &[u8]| {
-        let text = crate::text::decode(inner);
-        inner.starts_with(GZIP) || announced(text.as_bytes()).is_some() || is_mime(text.as_bytes())
-    };
-    let is_header = |line: &[u8]| line.starts_with(b"#") && announced(line).is_some();
-    if data.trim_ascii().is_empty() {
-        Flaw::Empty.into()
-    } else if matches!(data, [b'#', 0, ..] | [0, b'#', ..]) {
-        Flaw::UnmarkedUtf16.into()
-    } else if encoding_rs::Encoding::for_bom(data).is_some() {
-        utf8(data).err().unwrap_or(Flaw::ByteOrderMark.at(1))
-    } else if unbase64(data).is_some_and(|inner| is_payload(&inner)) {
-        Flaw::Base64.into()
-    } else if let Some(index) =
-        data.split(|&b| b == b'\n').position(is_header).filter(|_| str::from_utf8(data).is_ok())
-    {
-        Flaw::LateHeader.at(index + 1)
-    } else {
-        Flaw::NoHeader.at(1)
-    }
 }

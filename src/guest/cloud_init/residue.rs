@@ -1,10 +1,15 @@
-//! Which top-level keys stay on the machine's disk, because later boots read them.
+//! What stays on the machine's disk because later boots read it, and whether that holds a secret.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use serde_json::Value as Json;
+use zeroize::Zeroizing;
 
 use super::yaml::Node;
+use crate::guest::credentials::{Credential, Scanner};
+use crate::guest::problem::{Flaw, Problem};
+use crate::guest::work::Work;
 
 /// The hand-off keeps these keys, whichever modules run.
 const KEPT: &str = include_str!("../../../cloud-init/handoff/residue-keys.txt");
@@ -13,17 +18,59 @@ const MODULE_LISTS: [&str; 3] =
 /// Longer than any name of cloud-init's. Aliases could repeat a huge one.
 const MAX_NAME: usize = 64;
 
+/// Something of a payload that may stay.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Piece {
+    /// A top-level key of a cloud-config.
+    Key(String),
+    Boothook,
+    PartHandler,
+    /// A part that only one of those can take.
+    ForHandler,
+    /// An ordinary script, which stays only if it runs on every boot.
+    Script,
+    /// A per-boot, per-instance or per-once script.
+    SavedScript,
+    IncludeOnce,
+}
+
+enum Content {
+    Text(Zeroizing<Vec<u8>>),
+    Yaml(Rc<Node>),
+}
+
 /// Gathered from all parts, since cloud-init merges them.
 #[derive(Default)]
 pub struct Residue {
-    keys: BTreeSet<String>,
+    pieces: BTreeSet<Piece>,
     /// The modules that are set to run on every boot.
     always: BTreeSet<String>,
+    /// What to search once it is known what stays, each with its part.
+    suspects: Vec<(Piece, Option<usize>, Content)>,
+    /// The part that is being read, if the payload has shown a credential so far.
+    pub suspect_part: Option<Option<usize>>,
 }
 
 impl Residue {
+    fn add_with(&mut self, piece: Piece, content: impl FnOnce() -> Content) {
+        if let Some(part) = self.suspect_part {
+            self.suspects.push((piece.clone(), part, content()));
+        }
+        self.pieces.insert(piece);
+    }
+
+    pub fn add(&mut self, piece: Piece, text: &[u8]) {
+        self.add_with(piece, || Content::Text(text.to_vec().into()));
+    }
+
+    fn key(&mut self, key: &str, content: impl FnOnce() -> Content) {
+        if (1..=MAX_NAME).contains(&key.len()) {
+            self.add_with(Piece::Key(key.into()), content);
+        }
+    }
+
     pub fn cloud_config(&mut self, root: &Node) {
-        root.each_key(&mut |key| self.key(key));
+        root.each_entry(&mut |key, value| self.key(key, || Content::Yaml(Rc::clone(value))));
         for module in MODULE_LISTS.iter().filter_map(|list| root.get(list)).flat_map(Node::items) {
             let field = |name, index: usize| {
                 module.get_text(name).or_else(|| module.items().get(index)?.text())
@@ -36,10 +83,17 @@ impl Residue {
         }
     }
 
-    /// A cloud-config that is not YAML until it is rendered.
+    /// A cloud-config that is not YAML until it is rendered. A key's text runs to the next key.
     pub fn template(&mut self, text: &str) {
-        for (key, _) in text.lines().filter_map(|line| line.split_once(':')) {
-            self.key(key.trim_end().trim_matches(['"', '\'']));
+        let mut rest = text;
+        for line in text.split_inclusive('\n').rev() {
+            let start = line.as_ptr().addr() - text.as_ptr().addr();
+            let key = line.split_once(':').map(|(key, _)| key.trim_end().trim_matches(['"', '\'']));
+            if let Some(key) = key.filter(|key| key.starts_with(|c: char| c.is_ascii_alphabetic()))
+            {
+                self.key(key, || Content::Text(rest.as_bytes()[start..].to_vec().into()));
+                rest = &text[..start];
+            }
         }
     }
 
@@ -53,45 +107,70 @@ impl Residue {
         }
         let list = &text[text.find('[').unwrap_or(0)..];
         let operations: Vec<Operation> = serde_json::from_str(list).unwrap_or_default();
+        let content = |value: &Json| Content::Text(value.to_string().into_bytes().into());
         for operation in operations.iter().filter(|o| !matches!(&*o.op, "remove" | "test")) {
             match (operation.path.split('/').nth(1), &operation.value) {
-                (Some(key), _) => self.key(key),
-                (None, Json::Object(whole)) => whole.keys().for_each(|key| self.key(key)),
+                (Some(key), value) => self.key(key, || content(value)),
+                (None, Json::Object(whole)) => {
+                    whole.iter().for_each(|(key, value)| self.key(key, || content(value)));
+                }
                 (None, _) => {}
             }
         }
     }
 
-    fn key(&mut self, key: &str) {
-        if (1..=MAX_NAME).contains(&key.len()) && !self.keys.contains(key) {
-            self.keys.insert(key.into());
-        }
+    /// How the user is told of a piece, if it stays.
+    fn name(&self, piece: &Piece) -> Option<String> {
+        let keeps_scripts = self.always.contains("scripts_user");
+        Some(
+            match piece {
+                // Only the machine's cloud-init knows all that a module reads. Most read their own name.
+                Piece::Key(key) => {
+                    let stays = KEPT.split_whitespace().any(|kept| kept == key)
+                        || self.always.contains(key)
+                        || key == "runcmd" && keeps_scripts;
+                    return stays.then(|| format!("`{}`", crate::text::printable(key)));
+                }
+                Piece::Boothook => "a boothook",
+                Piece::PartHandler => "a part handler",
+                Piece::ForHandler => "a part for a part handler, if that always runs,",
+                Piece::Script if keeps_scripts => "a script, since `scripts-user` always runs,",
+                Piece::Script => return None,
+                Piece::SavedScript => "a per-boot, per-instance or per-once script",
+                Piece::IncludeOnce => "what `#include-once` downloads",
+            }
+            .into(),
+        )
     }
 
-    pub fn notes(&self) -> Vec<String> {
-        let mut notes = Vec::new();
-        if self.keys.contains("bootcmd") {
-            notes.push("bootcmd runs on every boot, so it stays on the machine's disk".into());
-        }
-        // Only the machine's cloud-init knows all that a module reads. Most read their own name.
+    pub fn names(&self) -> BTreeSet<String> {
+        let names = self.pieces.iter().filter_map(|piece| self.name(piece));
+        let mut names: BTreeSet<_> = names.map(|name| name.trim_end_matches(',').into()).collect();
         if !self.always.is_empty() {
-            notes.push(
-                "what a module that is set to `always` reads stays on the machine's disk".into(),
-            );
+            names.insert("whatever else a module that is set to `always` reads".into());
         }
-        let read_always = self
-            .always
-            .iter()
-            .map(|module| if module == "scripts_user" { "runcmd" } else { module });
-        let kept = KEPT.split_whitespace().chain(read_always);
-        let named: BTreeSet<_> =
-            kept.filter(|&key| key != "bootcmd" && self.keys.contains(key)).collect();
-        if !named.is_empty() {
-            let list = crate::text::printable(&Vec::from_iter(named).join("`, `"));
-            notes.push(format!(
-                "later boots read these keys, so they stay on the machine's disk: `{list}`"
-            ));
+        if self.pieces.contains(&Piece::Key("write_files".into())) {
+            names.insert("the files that `write_files` writes".into());
         }
-        notes
+        names
+    }
+
+    /// The first credential that stays. `work` is what is left for decoding.
+    pub fn credential(&self, work: &mut Work) -> Option<Problem> {
+        // A handler that runs once leaves nothing, and most do.
+        let suspects = self.suspects.iter().filter(|(piece, ..)| *piece != Piece::ForHandler);
+        suspects
+            .filter_map(|(piece, part, content)| Some((self.name(piece)?, part, content)))
+            .find_map(|(name, part, content)| {
+                let mut scanner = Scanner::default();
+                std::mem::swap(&mut scanner.work, work);
+                match content {
+                    Content::Text(text) => scanner.text(text),
+                    Content::Yaml(node) => scanner.text(node.flatten().as_bytes()),
+                }
+                std::mem::swap(&mut scanner.work, work);
+                let kind: Credential = scanner.finish().into_keys().next()?;
+                Some(Problem::from(Flaw::OnDisk(name, kind)).in_part(*part))
+            })
     }
 }

@@ -15,12 +15,18 @@ use super::jinja::EXPRESSION;
 use crate::guest::credentials::pattern;
 use crate::guest::input::{line_at, utf8};
 use crate::guest::problem::{Flaw, MAX_DEPTH, MAX_NODES, Problem};
+use crate::guest::work::Work;
+
+/// What parsing a node, and walking one again through an alias, count as in bytes.
+const NODE: usize = 32;
+const ALIASED_NODE: usize = 8;
 
 pub struct Node {
     pub line: usize,
     pub value: Value,
-    /// Nodes and levels, with aliases expanded.
+    /// Nodes, bytes of text and levels, with aliases expanded.
     size: usize,
+    bytes: usize,
     height: usize,
 }
 
@@ -61,19 +67,44 @@ impl Node {
         })
     }
 
-    /// Visits a mapping's keys, with those that `<<` merges in.
-    pub fn each_key(&self, visit: &mut dyn FnMut(&str)) {
+    /// Visits a mapping's entries, with those that `<<` merges in.
+    pub fn each_entry(&self, visit: &mut dyn FnMut(&str, &Rc<Node>)) {
         let Value::Map(entries) = &self.value else { return };
         for entry in entries.chunks_exact(2) {
             match entry[0].text() {
                 Some("<<") => {
                     let merged = std::iter::once(&entry[1]).chain(entry[1].items());
-                    merged.for_each(|map| map.each_key(visit));
+                    merged.for_each(|map| map.each_entry(visit));
                 }
-                Some(key) => visit(key),
+                Some(key) => visit(key, &entry[1]),
                 None => {}
             }
         }
+    }
+
+    /// Its text as one would type it: a list of words is one line, and so is a key with its value.
+    pub fn flatten(&self) -> Zeroizing<String> {
+        const TOP: &str = "\n\n";
+        fn write(node: &Node, after: &str, to: &mut String) {
+            match &node.value {
+                Value::Text(text) | Value::Binary(text) => to.extend([text, after]),
+                Value::Null | Value::Typed => to.push_str(after),
+                Value::List(items) => {
+                    let between = if after == TOP { "\n" } else { " " };
+                    items.iter().for_each(|item| write(item, between, to));
+                    to.push('\n');
+                }
+                Value::Map(entries) => {
+                    entries
+                        .iter()
+                        .zip([": ", "\n"].iter().cycle())
+                        .for_each(|(node, after)| write(node, after, to));
+                }
+            }
+        }
+        let mut text = Zeroizing::new(String::new());
+        write(self, TOP, &mut text);
+        text
     }
 
     pub fn get_text(&self, key: &str) -> Option<&str> {
@@ -89,7 +120,11 @@ struct Open {
 }
 
 /// Parses one document; `None` if there are only comments. `each_text` sees every scalar once.
-pub fn parse(data: &[u8], each_text: &mut dyn FnMut(&str)) -> Result<Option<Rc<Node>>, Problem> {
+pub fn parse(
+    data: &[u8],
+    work: &mut Work,
+    each_text: &mut dyn FnMut(&str),
+) -> Result<Option<Rc<Node>>, Problem> {
     let text = utf8(data)?;
     if let Some(offset) = text.find(|c: char| c.is_control() && !"\t\n\r\u{85}".contains(c)) {
         return Err(Flaw::Yaml("found a control character").at(line_at(data, offset)));
@@ -141,14 +176,18 @@ pub fn parse(data: &[u8], each_text: &mut dyn FnMut(&str)) -> Result<Option<Rc<N
             }
             EventData::Scalar { anchor, tag, value, style, .. } => {
                 each_text(&value);
+                let bytes = value.len();
                 let value = scalar(known_tag(tag.as_deref(), line)?, value, style);
                 nodes += 1;
-                (Rc::new(Node { line, value, size: 1, height: 0 }), anchor)
+                (Rc::new(Node { line, value, size: 1, bytes, height: 0 }), anchor)
             }
             EventData::Alias { anchor } => {
                 let node = anchors.get(&anchor);
                 let node = node.ok_or(Flaw::Yaml("found an undefined alias").at(line))?;
                 nodes += node.size;
+                if nodes <= MAX_NODES {
+                    work.spend(node.bytes + node.size * ALIASED_NODE)?;
+                }
                 (Rc::clone(node), None)
             }
             _ => continue,
@@ -156,6 +195,7 @@ pub fn parse(data: &[u8], each_text: &mut dyn FnMut(&str)) -> Result<Option<Rc<N
         if nodes > MAX_NODES {
             return Err(Flaw::YamlSize.at(line));
         }
+        work.spend(NODE)?;
         if anchor.is_some_and(|name| anchors.insert(name, Rc::clone(&node)).is_some()) {
             return Err(Flaw::Yaml("found a duplicate anchor").at(node.line));
         }
@@ -196,12 +236,13 @@ fn refuse_tabs(text: &str, unquoted: Range<usize>) -> Result<(), Problem> {
 
 fn close(line: usize, is_map: bool, children: Vec<Rc<Node>>) -> Result<Node, Problem> {
     let size = 1 + children.iter().map(|child| child.size).sum::<usize>();
+    let bytes = children.iter().map(|child| child.bytes).sum();
     let height = 1 + children.iter().map(|child| child.height).max().unwrap_or(0);
     if height > MAX_DEPTH {
         return Err(Flaw::YamlDepth.at(line));
     }
     if !is_map {
-        return Ok(Node { line, value: Value::List(children), size, height });
+        return Ok(Node { line, value: Value::List(children), size, bytes, height });
     }
     let is_a_map =
         |node: &Rc<Node>| matches!(node.value, Value::Map(_)) || node.text() == Some(EXPRESSION);
@@ -218,7 +259,7 @@ fn close(line: usize, is_map: bool, children: Vec<Rc<Node>>) -> Result<Node, Pro
             Err(Flaw::Yaml("a key is a list or mapping; `{{ }}` needs `## template: jinja`")
                 .at(key.line))
         }
-        None => Ok(Node { line, value: Value::Map(children), size, height }),
+        None => Ok(Node { line, value: Value::Map(children), size, bytes, height }),
     }
 }
 

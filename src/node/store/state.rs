@@ -107,6 +107,7 @@ impl Doubt {
 /// What has become of the secrets in the vault.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "state", rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum Secrets {
     /// They are still needed, or still to be deleted.
     #[default]

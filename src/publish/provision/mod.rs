@@ -168,14 +168,7 @@ impl Provisioner {
 
     /// The subscription, if the login sees exactly one.
     pub async fn only_subscription(&self) -> Result<Uuid, Error> {
-        let seen =
-            self.arm.list("/subscriptions", &Budget::new(Side::Operator, self.deadline)).await?;
-        let only =
-            if let [one] = &seen[..] { text(one, "/subscriptionId").parse().ok() } else { None };
-        only.ok_or(Error::Provision {
-            problem: format!("this login sees {}", crate::text::count(seen.len(), "subscription")),
-            remedy: "name one with --subscription or AZURE_SUBSCRIPTION_ID".into(),
-        })
+        only_subscription(&self.arm, &Budget::new(Side::Operator, self.deadline)).await
     }
 
     /// Makes what is missing, and waits until a write to the vault works.
@@ -186,7 +179,8 @@ impl Provisioner {
         let end = tokio::time::Instant::now() + self.deadline;
         let caller = self.arm.principal(&run.budget).await?;
         // A mistyped identity must stop the run before anything is made.
-        let grants = run.grants(&caller).await?;
+        let mut grants = run.grants().await?;
+        grants.insert(0, roles::Grant::to_login(&caller));
         let exists = run.ensure_vault(caller.tenant, end).await?;
         run.ensure_roles(&grants, exists).await?;
         if !wanted.dry_run {
@@ -204,6 +198,15 @@ impl Provisioner {
         if let Some(found) = found {
             run.remove_vault(&found).await?;
         }
+        Ok(Provisioned { vault, changes: run.changes })
+    }
+
+    /// Takes the roles that [`provision`](Self::provision) would give to `nodes`, `readers` and
+    /// `writers` away from them. All else stays, the login's own role too.
+    pub async fn withdraw(&self, wanted: &Provision) -> Result<Provisioned, Error> {
+        let (mut run, vault) = self.start(wanted)?;
+        let grants = run.grants().await?;
+        run.withdraw(&grants).await?;
         Ok(Provisioned { vault, changes: run.changes })
     }
 
@@ -239,4 +242,16 @@ impl Provisioner {
         }
         Ok(())
     }
+}
+
+pub(super) async fn only_subscription(
+    arm: &ResourceManager,
+    budget: &Budget,
+) -> Result<Uuid, Error> {
+    let seen = arm.list("/subscriptions", budget).await?;
+    let only = if let [one] = &seen[..] { text(one, "/subscriptionId").parse().ok() } else { None };
+    only.ok_or(Error::Provision {
+        problem: format!("this login sees {}", crate::text::count(seen.len(), "subscription")),
+        remedy: "name one with --subscription or AZURE_SUBSCRIPTION_ID".into(),
+    })
 }

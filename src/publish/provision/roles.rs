@@ -56,12 +56,20 @@ fn meaning(assignment: &Value) -> [&str; 2] {
     [role.unwrap_or_default(), text(assignment, "/properties/principalId")]
 }
 
-impl Run<'_> {
-    pub(super) async fn grants(&self, caller: &Principal) -> Result<Vec<Grant>, Error> {
+impl Grant {
+    pub(super) fn to_login(caller: &Principal) -> Self {
         let kind = Some(if caller.scopes.is_some() { "User" } else { "ServicePrincipal" });
-        let holder = "this login".into();
-        let mut grants =
-            vec![Grant { role: Role::Writer, principal: caller.object_id, kind, holder }];
+        Self { role: Role::Writer, principal: caller.object_id, kind, holder: "this login".into() }
+    }
+
+    fn describe(&self) -> String {
+        format!("{} role for {}", self.role.name(), self.holder)
+    }
+}
+
+impl Run<'_> {
+    pub(super) async fn grants(&self) -> Result<Vec<Grant>, Error> {
+        let mut grants = Vec::new();
         for &principal in &self.wanted.writers {
             grants.push(Grant {
                 role: Role::Writer,
@@ -180,8 +188,7 @@ impl Run<'_> {
                 (self.role_guid(grant.role).to_string(), grant.principal.to_string());
             let exists =
                 present.iter().any(|assignment| meaning(assignment) == [&role, &principal]);
-            let what = format!("{} role for {}", grant.role.name(), grant.holder);
-            if !self.change(if exists { Verb::Keep } else { Verb::Create }, what) {
+            if !self.change(if exists { Verb::Keep } else { Verb::Create }, grant.describe()) {
                 continue;
             }
             let mut assignment = json!({"properties": {
@@ -199,6 +206,27 @@ impl Run<'_> {
             match self.arm.put(&id, &assignment, &self.budget).await {
                 Err(error) if error.kind() != Kind::Exists => return Err(error.into()),
                 _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// A grant that is not there may be a typo, so nothing is changed unless all are.
+    pub(super) async fn withdraw(&mut self, grants: &[Grant]) -> Result<(), Error> {
+        let present = self.assignments(true).await?;
+        let assignments = grants.iter().map(|grant| {
+            let (role, principal) =
+                (self.role_guid(grant.role).to_string(), grant.principal.to_string());
+            let found =
+                present.iter().find(|assignment| meaning(assignment) == [&role, &principal]);
+            found.ok_or_else(|| Error::Provision {
+                problem: format!("vault {} has no {}", self.wanted.vault, grant.describe()),
+                remedy: "name it as it was granted: with --identity, --reader or --writer".into(),
+            })
+        });
+        for (grant, assignment) in grants.iter().zip(assignments.collect::<Result<Vec<_>, _>>()?) {
+            if self.change(Verb::Delete, grant.describe()) {
+                self.arm.delete(text(assignment, "/id"), &self.budget).await?;
             }
         }
         Ok(())

@@ -6,8 +6,9 @@ use crate::azure::budget::Budget;
 use crate::azure::caller::Account;
 use crate::azure::vault::Vault;
 use crate::azure::{self, Network, ReadError, Removal};
-use crate::envelope::{Head, Pin};
-use crate::settings::Side;
+use crate::envelope::{Head, Mode, Pin};
+use crate::net::retry::Side;
+use crate::ticket::Identity;
 use crate::{Payload, Ticket};
 
 /// Reads one ticket's envelope as the machine that it was sealed for.
@@ -27,7 +28,7 @@ use crate::{Payload, Ticket};
 /// # Ok(()) }
 /// ```
 pub struct Fetcher {
-    pub(super) vault: Vault,
+    pub(crate) vault: Vault,
     ticket: Ticket,
 }
 
@@ -36,9 +37,13 @@ impl Fetcher {
     pub fn new(network: &Network, ticket: &Ticket) -> Result<Self, azure::Error> {
         let network = network.clone().trusting(ticket.node.roots.as_ref());
         let metadata = network.metadata();
-        let accounts = (ticket.identities.iter())
-            .map(|id| Account::new(metadata.credential(Some(id.clone())), Some(id.to_string())))
-            .collect();
+        let account = |id: &Identity| {
+            let mut account =
+                Account::new(metadata.credential(Some(id.clone())), Some(id.to_string()));
+            account.reads_only = ticket.claim.mode() == Mode::Shared || ticket.node.keep;
+            account
+        };
+        let accounts = ticket.identities.iter().map(account).collect();
         let connections = ticket.claim.pin.map_or(1, |pin| pin.chunks);
         let vault = Vault::open(&network, Side::Node, &ticket.vault, accounts, connections)?;
         Ok(Self { vault, ticket: ticket.clone() })
@@ -49,7 +54,7 @@ impl Fetcher {
         Ok(self.fetch_within(&Budget::new(Side::Node, deadline)).await?.0)
     }
 
-    pub(super) async fn fetch_within(&self, budget: &Budget) -> Result<(Payload, Pin), ReadError> {
+    pub(crate) async fn fetch_within(&self, budget: &Budget) -> Result<(Payload, Pin), ReadError> {
         let (began, Ticket { vault, claim, .. }) = (tokio::time::Instant::now(), &self.ticket);
         let (payload, head) = self.vault.read(claim, budget).await?;
         let milliseconds = began.elapsed().as_millis() as u64;
@@ -62,7 +67,7 @@ impl Fetcher {
         self.delete_within(Duration::ZERO, &Budget::new(Side::Node, deadline)).await
     }
 
-    pub(super) async fn delete_within(
+    pub(crate) async fn delete_within(
         &self,
         pause: Duration,
         budget: &Budget,
