@@ -14,6 +14,8 @@ def pytest_collection_modifyitems(config, items):
         return
 
     def is_chosen(item):
+        if "image" not in item.fixturenames:
+            return True
         image = item.callspec.params["image"]
         if marker := item.get_closest_marker("images"):
             return image in (marker.args or IMAGES)
