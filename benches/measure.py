@@ -7,12 +7,14 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from boot import boot
 from common import cloud_config, median_ms, milliseconds, seconds_and_mib, table
 from fetch import fetch
+from hostile import hostile
 from support.emulator import TARGET, Emulator
 from support.isolation import assert_isolated
 
@@ -46,6 +48,37 @@ def fleet(folder: Path) -> None:
     table("Sealing 1,000 machines", ["Seconds", "The limit's floor", "Ratio", "Throttled"], [row])
 
 
+def status(_: Path) -> None:
+    """The emulator counts each signed URL as a write: 200 at once, and then 10 a second."""
+    line = (
+        f"bootseal: v1 seal=s-{'0' * 32} generation={'0' * 32} state=retired secrets=kept cause=-"
+    )
+    console = "[    1.000000] kernel: an ordinary line of a boot\n" * 2500 + line + "\n"
+
+    def rows() -> Iterator[list[object]]:
+        for count in (10, 1000):
+            with Emulator(throttling=False) as azure:
+                group = f"/subscriptions/{azure.variables['AZURE_SUBSCRIPTION_ID']}/resourceGroups"
+                scale_set = (
+                    f"{group}/example-rg/providers/Microsoft.Compute/virtualMachineScaleSets/a"
+                )
+                azure.arm("PUT", scale_set, {})
+                for number in range(count):
+                    azure.arm("PUT", f"{scale_set}/virtualMachines/{number}", {"console": console})
+                # The bucket is full again by then.
+                time.sleep(21)
+                azure.configure(throttling=True, latency_ms=20)
+                seconds, mib = seconds_and_mib(
+                    ["bootseal", "status", "-g", "example-rg"], azure.env
+                )
+                floor = max(0, count - 200) / 10
+                ratio = f"{seconds / floor:.2f}x" if floor else ""
+                yield [count, f"{seconds:.2f}", floor, ratio, len(azure.requests(status=429)), mib]
+
+    header = ["Instances", "Seconds", "The limit's floor", "Ratio", "Throttled", "Peak MiB"]
+    table("`status`, with consoles of 125 KB", header, rows())
+
+
 def vault(_: Path) -> None:
     def rows() -> Iterator[list[object]]:
         for count in (1000, 10_000):
@@ -56,6 +89,8 @@ def vault(_: Path) -> None:
                     "bootseal-format": "1",
                     "bootseal-owner": "default",
                     "bootseal-mode": "one-machine",
+                    "bootseal-generation": "0" * 32,
+                    "bootseal-keep": "false",
                 }
                 body = {"value": head, "contentType": "application/vnd.bootseal.head"}
                 names = (f"bootseal-{random.randbytes(16).hex()}" for _ in range(count - 1))
@@ -95,6 +130,11 @@ def commands(folder: Path) -> None:
         yield "revoke", after_seal("bootseal", "revoke", stub)
         yield "update", after_seal("bootseal", "update", stub, other, shared=True)
         yield "update, unchanged", after_seal("bootseal", "update", stub, payload, shared=True)
+        yield "verify", after_seal("bootseal", "verify", stub, payload)
+        yield "rekey", after_seal("bootseal", "rekey", stub, "-o", folder / "new", "--force")
+        apply = ("bootseal", "apply", "--shared", "--stub", stub)
+        yield "apply, unchanged", after_seal(*apply, payload, shared=True)
+        yield "apply, changed", after_seal(*apply, other, shared=True)
         yield "doctor", after_seal("bootseal-agent", "doctor", "--ticket", stub)
         yield (
             "seal",
@@ -116,7 +156,17 @@ def library(_: Path) -> None:
     subprocess.run([os.environ["BOOTSEAL_BENCH_LIBRARY"]], env={}, check=True)
 
 
-PARTS: list[Callable[[Path], None]] = [fetch, boot, memory, fleet, vault, commands, library]
+PARTS: list[Callable[[Path], None]] = [
+    fetch,
+    boot,
+    memory,
+    fleet,
+    status,
+    vault,
+    commands,
+    hostile,
+    library,
+]
 
 if __name__ == "__main__":
     assert_isolated()

@@ -42,8 +42,13 @@ pub fn find<'a>(text: &'a [u8], work: &mut Work) -> Vec<(Credential, &'a [u8])> 
     static START: LazyLock<Regex> = LazyLock::new(|| {
         pattern(r"(?i)client[-_]?secret|k3s|rke2|k10|login|pass(?:word2?)?=|\.[a-z0-9]{16}")
     });
+    // One start can be followed by any number of these.
+    static FURTHER: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r#"[\s,"']-[pt]\b|--password|token"#));
     let mut starts = START.find_iter(text).peekable();
-    if starts.peek().is_none() || !starts.all(|_| work.spend(CANDIDATE).is_ok()) {
+    if starts.peek().is_none()
+        || !starts.chain(FURTHER.find_iter(text)).all(|_| work.spend(CANDIDATE).is_ok())
+    {
         return Vec::new();
     }
 

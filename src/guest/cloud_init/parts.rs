@@ -27,6 +27,8 @@ const SAVED_SCRIPT: &str = "text/x-shellscript-per-";
 /// What a part, and a line of a template, count as besides their bytes.
 const PART: usize = 512;
 const LINE: usize = 32;
+/// The same for a line that may hold a top-level key.
+const KEY: usize = 1024;
 /// How many times more a byte of JSON costs, since it is held as a tree.
 const JSON_COST: usize = 2;
 
@@ -290,6 +292,7 @@ fn template(data: &[u8], place: Place, findings: &mut Findings) -> Result<(), Pr
     if !header.trim_end().to_ascii_lowercase().ends_with("jinja") {
         return Err(Flaw::Shape("the first line of a template", "`## template: jinja`").at(1));
     }
+    findings.read.spend(body.matches('{').count() * LINE)?;
     let outline = jinja::outline(body).map_err(|problem| problem.lines_down(1))?;
     let rendered = outline.text.as_bytes();
     let outcome = match announced(rendered) {
@@ -308,7 +311,8 @@ fn template(data: &[u8], place: Place, findings: &mut Findings) -> Result<(), Pr
         Err(problem) if outline.certain => return Err(problem.lines_down(1)),
         Err(_) => {
             findings.note("the template's YAML cannot be checked before it is rendered");
-            findings.read.spend(outline.text.lines().count() * LINE)?;
+            let cost = |line: &str| if line.starts_with(char::is_alphabetic) { KEY } else { LINE };
+            findings.read.spend(outline.text.lines().map(cost).sum())?;
             findings.residue_of(place.part).template(&outline.text);
         }
         Ok(()) => {}
