@@ -8,7 +8,7 @@ import time
 
 import pytest
 from rig.api import Refused
-from rig.providers import CLUSTER_NAME, HELD, payload
+from rig.providers import CLUSTER_NAME, HELD, SUBSCRIPTION, payload, ticket
 from rig.server import succeeds
 from support.isolation import wait_for
 
@@ -213,3 +213,38 @@ def test_a_broken_watch_ends_readiness_until_it_is_mended(tenants, other_plane):
     # The refusals were meant, and must not fail the check of the chart's rights.
     log = plane.controller.log
     log.write_text(log.read_text().replace("is forbidden: User", ""))
+
+
+def test_the_cause_on_a_console_becomes_an_event_on_a_machine_that_does_not_join(
+    tenant, plane, azure
+):
+    plane.controller.kill()
+    plane.serve(plane.replica("--join-timeout=5s"))
+    tenant.policy()
+    stubs = {name: tenant.sealed(name, pool=name == "pool") for name in ["node", "pool", "nosy"]}
+    compute = f"/subscriptions/{SUBSCRIPTION}/resourceGroups/example-rg/providers/Microsoft.Compute"
+    vm, scale_set = f"{compute}/virtualMachines/node", f"{compute}/virtualMachineScaleSets/pool"
+    azure.arm("PUT", scale_set, {})
+    for name, path in [("node", vm), ("pool", f"{scale_set}/virtualMachines/7")]:
+        line = f"bootseal: v1 seal={ticket(stubs[name])['name']} generation=- state=failed"
+        azure.arm("PUT", path, {"console": f'{line} secrets=pending cause=rights detail="403"\n'})
+    for kind, name, path in [("", "nosy", vm), ("", "node", vm), ("Pool", "pool", scale_set)]:
+        tenant.patch(f"AzureMachine{kind}", name, {"spec": {"providerID": f"azure://{path}"}})
+
+    assert "node is failed, by rights: 403" in tenant.await_event("node", "BootFailing")
+    assert "pool_7 is failed, by rights: 403" in tenant.await_event("pool", "BootFailing")
+    time.sleep(2)
+    told = [e["regarding"]["name"] for e in tenant.list("Event") if e["reason"] == "BootFailing"]
+    assert sorted(told) == ["node", "pool"]
+    plane.controller.kill()
+
+
+def test_what_the_command_line_would_ask_about_is_reported_and_sealed(tenant):
+    tenant.policy()
+    data = payload().replace(b"runcmd:", b"- content: lost\nruncmd:")
+    data += b"bootcmd:\n- kubeadm join --token abcdef.0123456789abcdef\n"
+    assert tenant.fetch(tenant.sealed("node", data)) == data
+    note = tenant.await_event("node", "PayloadWarning")
+    assert "`bootcmd` stays on the machine's disk" in note and "has no `path`" in note
+    assert "abcdef" not in note and "--" not in note
+    assert tenant.await_counts(sealed=1)["Machine/node"]["reason"] == "PayloadWarning"
