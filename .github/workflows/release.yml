@@ -35,8 +35,10 @@ jobs:
           persist-credentials: false
       - run: >-
           docker run --rm --volume "$PWD:/source" --workdir /source rust:1.95-bookworm
-          bash -ec 'apt-get update && apt-get install -y jq rpm &&
-          git config --global safe.directory /source && packaging/build'
+          bash -ec 'apt-get update && apt-get install -y jq rpm umoci &&
+          git config --global safe.directory /source && packaging/build &&
+          packaging/build-image bootseal &&
+          tar -C target/images/bootseal-* -cf target/dist/image.tar .'
       - env:
           GH_TOKEN: ${{ github.token }}
         run: |
@@ -44,6 +46,37 @@ jobs:
           mkdir upload
           cp target/dist/*.deb target/dist/*.rpm upload
           cp target/dist/bootseal-agent "upload/bootseal-agent-$machine"
+          cp target/dist/image.tar "upload/bootseal-$machine.oci.tar"
           tar -C target/dist -czf "upload/bootseal-$machine.tar.gz" bootseal man completions
           (cd upload && sha256sum -- *) >"SHA256SUMS-$machine"
           gh release upload "$GITHUB_REF_NAME" upload/* "SHA256SUMS-$machine"
+
+  desktop:
+    needs: draft
+    strategy:
+      matrix:
+        include:
+          - { runner: windows-2025, system: windows-x86_64, program: bootseal.exe }
+          - { runner: macos-15, system: macos-aarch64, program: bootseal }
+    runs-on: ${{ matrix.runner }}
+    permissions:
+      contents: write
+    defaults:
+      run:
+        shell: bash
+    steps:
+      - uses: actions/checkout@11bd71901bbe5b1630ceea73d27597364c9af683 # v4.2.2
+        with:
+          persist-credentials: false
+      - run: |
+          rustup toolchain install 1.95 --profile minimal
+          cargo +1.95 build --locked --release --no-default-features --features cli
+          target/release/bootseal demo
+      - env:
+          GH_TOKEN: ${{ github.token }}
+          SYSTEM: ${{ matrix.system }}
+          PROGRAM: ${{ matrix.program }}
+        run: |
+          tar -C target/release -czf "bootseal-$SYSTEM.tar.gz" "$PROGRAM"
+          openssl dgst -sha256 -r "bootseal-$SYSTEM.tar.gz" >"SHA256SUMS-$SYSTEM"
+          gh release upload "$GITHUB_REF_NAME" "bootseal-$SYSTEM.tar.gz" "SHA256SUMS-$SYSTEM"

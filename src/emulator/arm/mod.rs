@@ -1,4 +1,5 @@
-//! Resource Manager: routes each request to its provider, and serves groups and identities.
+//! Resource Manager: routes each request to its provider, and serves groups, identities and
+//! deployments.
 
 mod authorization;
 mod compute;
@@ -23,6 +24,8 @@ pub struct Resources {
     vaults: Vaults,
     authorization: Authorization,
     pub compute: Compute,
+    /// Kept as they were sent, and never carried out.
+    deployments: HashMap<String, Value>,
     /// When each principal's bucket of reads, writes or deletes will be full again.
     buckets: HashMap<(Uuid, &'static str), Duration>,
 }
@@ -116,6 +119,20 @@ impl Resources {
             }
             (_, ["resourcegroups", _, "providers", "microsoft.compute", rest @ ..]) => {
                 self.compute.answer(rest, turn)
+            }
+            ("POST", [.., "microsoft.resources", "deployments", _, "validate"]) => {
+                found(Some(json!({"properties": {"provisioningState": "Succeeded"}})))
+            }
+            (method @ ("GET" | "PUT"), [.., "microsoft.resources", "deployments", name]) => {
+                // The Azure CLI leaves this key without quotes.
+                let body = String::from_utf8_lossy(&request.body);
+                let body = body.replacen(", template:", r#", "template":"#, 1);
+                let mut body: Value = serde_json::from_str(&body).unwrap_or_default();
+                if let ("PUT", Some(Value::Object(sent))) = (method, body.get_mut("properties")) {
+                    sent.insert("provisioningState".into(), "Succeeded".into());
+                    self.deployments.insert((*name).into(), json!({"properties": sent}));
+                }
+                found(self.deployments.get(*name).cloned())
             }
             ("GET", [.., "microsoft.managedidentity", "userassignedidentities"]) => {
                 collection(identities)

@@ -32,6 +32,11 @@ need_venv() {
     fi
 }
 
+need_ansible() {
+    need_venv ansible ansible-core==2.19.3
+    export BOOTSEAL_TEST_ANSIBLE=$venv/bin/ansible-playbook
+}
+
 # Puts pytest and the Python linters on the PATH.
 need_python() {
     need_debian iproute2
