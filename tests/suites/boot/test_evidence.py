@@ -29,7 +29,10 @@ NOT_APPLIED = {
         SMALL + "cloud_final_modules: [final-message]\n",
         "part-skipped",
     ),
-    "a file without a path": (f"{SMALL}write_files: [{{content: {CANARY}}}]\n", "file-skipped"),
+    "a file without a path": (
+        behind_jinja(f"write_files: [{{content: {CANARY}}}]\n"),
+        "file-skipped",
+    ),
     "a file whose source is not there": (
         f"{SMALL}write_files: [{{path: /f, source: {{uri: 'file:///{CANARY}'}}}}]\n",
         "file-skipped",

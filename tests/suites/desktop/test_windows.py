@@ -9,12 +9,21 @@ import pytest
 from support.emulator import TARGET
 
 PROGRAM = TARGET / "x86_64-pc-windows-gnu/debug/bootseal.exe"
+# Rust's standard library needs this function, which Debian 12's Wine does not have.
+RANDOM = """
+#include <windows.h>
+#include <ntsecapi.h>
+__declspec(dllexport) BOOL ProcessPrng(PBYTE data, SIZE_T size) { return RtlGenRandom(data, size); }
+"""
 
 
 @pytest.fixture(scope="module")
 def wine(tmp_path_factory):
     folder = str(tmp_path_factory.mktemp("wine"))
     env = {"PATH": os.environ["PATH"], "HOME": folder, "WINEPREFIX": folder, "WINEDEBUG": "-all"}
+    library = ["x86_64-w64-mingw32-gcc", "-shared", "-xc", "-", "-o", "bcryptprimitives.dll"]
+    subprocess.run(library, input=RANDOM, text=True, cwd=folder, check=True)
+    env["WINEPATH"] = f"Z:{folder}"
     yield env
     subprocess.run(["wineserver", "--kill"], env=env)
 
