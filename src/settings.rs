@@ -199,6 +199,21 @@ impl Settings {
         Ok(settings)
     }
 
+    /// The operator's variables, and behind them `config`, `BOOTSEAL_CONFIG` or the user's folder.
+    pub fn of_operator(config: Option<PathBuf>) -> Result<Self, Error> {
+        let variable =
+            |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let has_home = cfg!(windows) || variable("HOME").is_some();
+        let home = variable("XDG_CONFIG_HOME")
+            .or(std::env::home_dir().filter(|_| has_home).map(|home| home.join(".config")));
+        let files = match (config.or(variable("BOOTSEAL_CONFIG")), home) {
+            (Some(file), _) => Self::from_file(Side::Operator, &file)?,
+            (None, Some(home)) => Self::from_folder(Side::Operator, &home.join("bootseal"))?,
+            (None, None) => Self::default(),
+        };
+        Ok(Self::from_env(Side::Operator)?.or(files))
+    }
+
     /// Reads the `*.toml` files of a folder, if it exists. A later name wins.
     pub fn from_folder(side: Side, folder: &Path) -> Result<Self, Error> {
         let fail = |why: std::io::Error| Error {

@@ -38,16 +38,18 @@ impl From<Outcome> for Verdict {
 }
 
 impl Verdict {
-    /// The broken rules, in the words of the audit log; or else what is amiss in the payload.
+    /// The broken rules, in the words of the audit log, and what is amiss in the payload.
     pub fn violations(&self, secret: &Bootstrap) -> Option<Note> {
         let (_, _, decision) = self.decided.as_ref()?;
         let broken = decision.annotations().remove("audit-violations");
-        broken.map(|rules| Note::new(Reason::RuleBroken, rules)).or_else(|| {
-            let warnings = &secret.contents.as_ref().filter(|c| !c.warnings.is_empty())?.warnings;
+        let reason = if broken.is_some() { Reason::RuleBroken } else { Reason::PayloadWarning };
+        let warned = secret.contents.as_ref().filter(|c| !c.warnings.is_empty()).map(|contents| {
             let remedy =
                 "change the bootstrap config; files and preKubeadmCommands are safe for secrets";
-            Some(Note::new(Reason::PayloadWarning, format!("{}; {remedy}", warnings.join("; "))))
-        })
+            format!("{}; {remedy}", contents.warnings.join("; "))
+        });
+        let all = Vec::from_iter(broken.into_iter().chain(warned));
+        (!all.is_empty()).then(|| Note::new(reason, all.join("; ")))
     }
 }
 

@@ -92,7 +92,7 @@ impl Publisher {
             (ticket.vault == *self.vault(), "another vault"),
             (ticket.identities == options.identities, "other identities"),
             (claim.mode() == options.mode, "another choice of --shared"),
-            (claim.name.prefix() == options.prefix, "another prefix"),
+            (claim.name.prefix() == *self.prefix_for(options), "another prefix"),
             (node.keep == wanted.keep, "another choice of --keep"),
             (node.agent == wanted.agent, "another agent download"),
             (node == wanted, "other --node options"),
@@ -125,6 +125,9 @@ impl Publisher {
 
 /// Whether the file has the form that its user will give to Azure.
 fn is_in_form(saved: &[u8], file: &StubFile) -> bool {
-    let is_json = crate::text::decode(saved).trim_start().starts_with('{');
-    is_json || Stub::recognise(saved) != file.base64
+    let text = crate::text::decode(saved);
+    let json: serde_json::Value = serde_json::from_str(&text).unwrap_or_default();
+    let stub = json["stub"].as_str().unwrap_or(&text);
+    // It has a ticket, and base64 has no colon.
+    if file.base64 { !stub.contains(':') } else { Stub::recognise(stub.as_bytes()) }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::Error;
+use super::{Error, Publisher};
 use crate::Payload;
 use crate::payload::{Inspection, inspect};
 use crate::policy::{Decision, Level, Policy, Subject};
@@ -79,5 +79,17 @@ impl CheckOptions {
             Checked { payload: found.into_payload()?, decision, notes, stays_on_disk }
         };
         checked.decision.refusal().cloned().map_or(Ok(checked), |violation| Err(violation.into()))
+    }
+}
+
+impl Publisher {
+    /// However a payload was made, it must pass an enforced policy.
+    pub(super) fn enforce(&self, payload: &Payload) -> Result<(), Error> {
+        if self.no_ca_keys == Level::Enforce {
+            let options =
+                CheckOptions { raw: true, no_ca_keys: Level::Enforce, ..Default::default() };
+            options.check(payload.expose())?;
+        }
+        Ok(())
     }
 }

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use super::tags::{Marked, Tags};
 use super::{Error, Publisher, SealOptions, Sealed};
-use crate::envelope::{Generation, Head};
+use crate::envelope::{Generation, Head, Name};
 use crate::payload::inspect;
 use crate::{Failure, Payload, Ticket};
 
@@ -78,7 +78,8 @@ impl Publisher {
             return Err(Error::Expired);
         }
         let mut options = SealOptions::new(ticket.identities.clone());
-        (options.mode, options.prefix) = (ticket.claim.mode(), ticket.claim.name.prefix());
+        options.mode = ticket.claim.mode();
+        options.name = Some(Name::random(&ticket.claim.name.prefix()));
         (options.ttl, options.label, options.node) = (ttl, live.tags.label, ticket.node.clone());
         let mut upload =
             self.clone().with_owner(live.tags.owner).prepare(&live.payload, &options)?;

@@ -66,6 +66,7 @@ use crate::azure::vault::Vault;
 use crate::azure::{self, Network, TokenCredential};
 use crate::envelope::{Name, Prefix};
 use crate::net::retry::{Call, Side};
+use crate::policy::{Level, Policy};
 use crate::settings::{Login, Settings};
 use crate::text::Invalid;
 use crate::ticket::{Ticket, VaultUrl};
@@ -83,6 +84,7 @@ pub struct Publisher {
     owner: String,
     /// `None` takes in every prefix.
     prefix: Option<Prefix>,
+    no_ca_keys: Level,
     deadline: Duration,
     progress: Option<Progress>,
     listener: Option<Listener>,
@@ -102,6 +104,7 @@ impl Publisher {
             vault: Vault::open(network, Side::Operator, vault, accounts, 0)?,
             owner: "default".into(),
             prefix: None,
+            no_ca_keys: Policy::default().no_ca_keys,
             deadline: Duration::from_secs(120),
             progress: None,
             listener: None,
@@ -109,13 +112,14 @@ impl Publisher {
         })
     }
 
-    /// A client for a vault, by name or URL, with the `BOOTSEAL_*` and login variables.
+    /// A client for a vault, by name or URL, with the variables and files that `bootseal` reads.
     pub fn for_vault(vault: &str) -> Result<Self, Error> {
-        let settings = Settings::from_env(Side::Operator)?;
+        let settings = Settings::of_operator(None)?;
         Self::from_settings(&settings, &Network::new(Side::Operator, &settings)?.vault(vault)?)
     }
 
-    /// A client with the network, login, owner, prefix and deadline of `settings`.
+    /// A client with the network, login, owner, prefix and deadline of `settings`. If they
+    /// enforce `no_ca_keys`, it writes no payload that has one.
     ///
     /// A stub names its vault, but never a proxy, a trust root or a domain to send tokens to.
     pub fn from_settings(settings: &Settings, vault: &VaultUrl) -> Result<Self, Error> {
@@ -125,12 +129,14 @@ impl Publisher {
         Ok(Self {
             owner: settings.owner.clone().unwrap_or(new.owner),
             prefix: settings.prefix.clone(),
+            no_ca_keys: settings.no_ca_keys.unwrap_or(new.no_ca_keys),
             deadline: settings.deadline.unwrap_or(new.deadline),
             ..new
         })
     }
 
-    /// Makes [`list`](Self::list) and [`sweep`](Self::sweep) skip seals of any other prefix.
+    /// Makes [`list`](Self::list) and [`sweep`](Self::sweep) skip seals of any other prefix, and
+    /// takes the default prefix's place in a new seal.
     #[must_use]
     pub fn with_prefix(self, prefix: Prefix) -> Self {
         Self { prefix: Some(prefix), ..self }

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use futures::TryStreamExt;
 
-use super::tags::Marked;
+use super::tags::{Marked, Tags};
 use super::{Error, Publisher};
 use crate::azure::budget::Budget;
 use crate::azure::{Kind, Removal};
@@ -19,8 +19,7 @@ pub(super) enum Found {
         mode: Mode,
         pin: Pin,
         written: Option<SystemTime>,
-        /// When earlier heads were written.
-        earlier: Vec<SystemTime>,
+        tags: Box<Tags>,
     },
     /// It is damaged or disabled.
     Unreadable,
@@ -87,7 +86,7 @@ impl Publisher {
                     mode: head.mode(),
                     pin: head.pin(),
                     written: marked.entry.changed,
-                    earlier: marked.tags.earlier,
+                    tags: Box::new(marked.tags),
                 },
                 (_, Err(_)) => Found::Unreadable,
             }),

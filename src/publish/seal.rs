@@ -103,6 +103,11 @@ impl Publisher {
         Err(Error::Undelivered { cause, left })
     }
 
+    pub(super) fn prefix_for<'a>(&'a self, options: &'a SealOptions) -> &'a Prefix {
+        let own = self.prefix.as_ref().filter(|_| options.prefix == Prefix::default());
+        own.unwrap_or(&options.prefix)
+    }
+
     /// Encrypts, and sends nothing.
     pub(crate) fn prepare(
         &self,
@@ -114,8 +119,9 @@ impl Publisher {
         }
         check_text("the owner", &self.owner)?;
         options.label.iter().try_for_each(|label| check_text("a label", label))?;
+        self.enforce(payload)?;
 
-        let name = options.name.clone().unwrap_or_else(|| Name::random(&options.prefix));
+        let name = options.name.clone().unwrap_or_else(|| Name::random(self.prefix_for(options)));
         let key = Key::random();
         let envelope = envelope::seal(payload, &name, &key, options.mode)?;
         let tags = Tags {

@@ -223,8 +223,9 @@ fn garbage(
     let mark = |name: &String, reason| Garbage { name: name.clone(), reason };
     match head {
         // A head that is due takes its chunks with it, however young they are.
-        Found::Head { pin, written, earlier, .. } => {
-            let reason = listed_head.and_then(|head| due(&head.tags, written, now, options));
+        Found::Head { pin, written, tags, .. } => {
+            // An update may have given it a new life since the listing.
+            let reason = listed_head.and_then(|_| due(&tags, written, now, options));
             let whole = reason.into_iter().flat_map(|reason| {
                 pin.secrets(name).into_iter().map(move |name| Garbage { name, reason })
             });
@@ -233,7 +234,10 @@ fn garbage(
             let was_replaced_long_ago = |chunk: &Marked| {
                 let latest = chunk.entry.changed.map(|at| at + ABANDON_AFTER);
                 written.is_some_and(is_long_ago)
-                    || earlier.iter().any(|&at| is_long_ago(at) && latest.is_some_and(|l| l < at))
+                    || tags
+                        .earlier
+                        .iter()
+                        .any(|&at| is_long_ago(at) && latest.is_some_and(|l| l < at))
             };
             let old = chunks.filter(|chunk| chunk.generation != Some(pin.generation));
             let old = old.filter(|chunk| reason.is_some() || was_replaced_long_ago(chunk));

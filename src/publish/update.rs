@@ -67,6 +67,7 @@ impl Publisher {
             return Err(Error::NotShared);
         }
         self.check_vault(ticket)?;
+        self.enforce(payload)?;
         let name = claim.name.as_str();
         let (is_same, head) = match self.vault.read(claim, &budget).await {
             Ok((present, head)) => (present == *payload, head),

@@ -270,3 +270,23 @@ async fn provision_names_a_provider_that_is_not_registered() {
     let ran = desk.run("bootseal provision -g example-rg --vault boot").await;
     ran.fails(78, "az provider register --wait --namespace Microsoft.KeyVault");
 }
+
+#[tokio::test]
+async fn a_reader_gets_no_more_for_being_the_identity_of_the_settings() {
+    let (desk, reader) = (Desk::new(), resource_id("reader"));
+    let mut provision =
+        desk.command(&format!("bootseal provision -g example-rg --vault boot --reader {reader}"));
+    provision.env("BOOTSEAL_IDENTITY", reader.to_string());
+    let changes = run(&mut provision, b"").await.ok();
+    assert!(changes.contains("reader role for") && !changes.contains("node role for"), "{changes}");
+}
+
+#[tokio::test]
+async fn apply_judges_the_form_of_the_stub_inside_a_file() {
+    let (desk, apply) = (Desk::new(), "bootseal apply payload --stub stub");
+    for (form, other) in [("", " --base64"), (" --base64", "")] {
+        desk.write("stub", desk.ok(&format!("bootseal seal payload --json{form}")).await);
+        assert!(desk.ok(&format!("{apply}{form}")).await.starts_with("unchanged: "));
+        desk.run(&format!("{apply}{other}")).await.fails(65, "--base64");
+    }
+}

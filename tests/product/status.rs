@@ -168,7 +168,7 @@ async fn the_exit_code_is_that_of_the_worst_machine() {
     desk.run(&format!("{status} --vm ../x")).await.fails(2, "not a name");
     for (console, code) in [
         (line(BOOTED), 0),
-        ("Cloud-init v. 25.1 finished at noon\n".into(), 78),
+        ("Cloud-init v. 25.1 finished at noon\n".into(), 69),
         (line("state=pending secrets=pending cause=-"), 75),
         (line("state=incomplete secrets=kept cause=script-failed"), 1),
     ] {

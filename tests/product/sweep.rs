@@ -279,3 +279,28 @@ async fn a_seal_for_one_machine_is_overdue_after_a_normal_boot_unless_it_is_kept
         (&waiting.name, Some(waiting.pin.unwrap().generation))
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_seal_that_gets_a_new_life_during_a_sweep_stays() {
+    let cloud = Cloud::new();
+    let mut brief = options(Mode::Shared);
+    brief.ttl = Some(MINUTE);
+    let ticket = cloud.publisher.seal(&raw("pool"), &brief).await.unwrap().ticket;
+    sleep(2 * MINUTE).await;
+    // The sweep has listed the head as expired, and has to ask for it a second time.
+    cloud.script(Fault {
+        method: Some("GET".into()),
+        path: Some(ticket.claim.name.to_string()),
+        times: Some(1),
+        action: Action::Answer { status: 429, body: Default::default(), retry_after: Some(20) },
+        ..Fault::default()
+    });
+    let extend = async {
+        sleep(MINUTE / 12).await;
+        let mut longer = bootseal::publish::UpdateOptions::default();
+        longer.ttl = Some(600 * MINUTE);
+        cloud.publisher.update_with(&ticket, &raw("pool"), &longer).await.unwrap();
+    };
+    assert_eq!(tokio::join!(sweep(&cloud, |_| {}), extend).0, []);
+    assert_eq!(cloud.fetch(0, &ticket).await.unwrap(), b"pool");
+}

@@ -39,7 +39,7 @@ Exit codes:
   0    every machine has booted
   1    a machine has failed
   75   none has failed, and one is still at work
-  78   none has failed or is at work, but one's state cannot be known
+  69   none has failed or is at work, but one's state cannot be known
   66   there is no machine
 
 With --vault it also says whose generation is old.";

@@ -37,17 +37,7 @@ pub fn start_terminal(verbose: bool) -> ProgressBar {
 }
 
 pub fn settings(matches: &ArgMatches, config: Option<PathBuf>) -> Result<Settings, Failure> {
-    let variable =
-        |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let has_home = cfg!(windows) || variable("HOME").is_some();
-    let home = variable("XDG_CONFIG_HOME")
-        .or(std::env::home_dir().filter(|_| has_home).map(|home| home.join(".config")));
-    let files = match (config.or(variable("BOOTSEAL_CONFIG")), home) {
-        (Some(file), _) => Settings::from_file(Side::Operator, &file)?,
-        (None, Some(home)) => Settings::from_folder(Side::Operator, &home.join("bootseal"))?,
-        (None, None) => Settings::default(),
-    };
-    Ok(cli::flags(matches, Side::Operator)?.or(Settings::from_env(Side::Operator)?).or(files))
+    Ok(cli::flags(matches, Side::Operator)?.or(Settings::of_operator(config)?))
 }
 
 /// The subscription that a flag or a variable names.

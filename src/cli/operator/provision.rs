@@ -48,9 +48,10 @@ pub async fn provision(
     wanted.readers = args.reader;
     wanted.writers = args.writer;
     wanted.dry_run = args.dry_run;
-    // An identity in a variable or a file is there for sealing, and nobody means to withdraw it.
-    if args.withdraw && !identity_is_a_flag {
-        wanted.nodes.clear();
+    // An identity in a variable or a file is there for sealing. Nobody means to withdraw it, or to
+    // give it more than `--reader` asks for.
+    if !identity_is_a_flag {
+        wanted.nodes.retain(|node| !args.withdraw && !wanted.readers.contains(node));
     }
     if args.withdraw && wanted.nodes.len() + wanted.readers.len() + wanted.writers.len() == 0 {
         let hint = "pass --identity, --reader or --writer";

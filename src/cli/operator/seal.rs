@@ -39,6 +39,9 @@ pub async fn rekey(
     ttl: Option<Duration>,
 ) -> Outcome {
     let ticket = read_ticket(stub)?;
+    if context.settings.identity.as_ref().is_some_and(|named| *named != ticket.identities) {
+        tracing::warn!(hint = "`seal` takes others", "the new stub keeps the old one's identities");
+    }
     let further = json!({"replaces": ticket.claim.name});
     let deliver = deliverer(context, output, stub, &further)?;
     let sealed = context.publisher(&ticket.vault, "rekeying")?.rekey(&ticket, ttl, deliver).await?;

@@ -12,6 +12,8 @@ use super::args::Status;
 use super::context::{Context, short, subscription};
 use crate::cli::{NEGATIVE, Outcome};
 
+/// No error has this code, so a pipeline can accept it.
+const UNKNOWN: u8 = 69;
 const HEADINGS: [&str; 6] = ["MACHINE", "SEAL", "GENERATION", "STATE", "AGE", "CAUSE"];
 
 pub async fn status(context: &Context, args: Status) -> Outcome {
@@ -53,7 +55,7 @@ pub async fn status(context: &Context, args: Status) -> Outcome {
     Ok(match summary {
         Summary { failed: 1.., .. } => NEGATIVE,
         Summary { waiting: 1.., .. } => Exit::TryAgain as u8,
-        Summary { unknown: 1.., .. } => Exit::Setup as u8,
+        Summary { unknown: 1.., .. } => UNKNOWN,
         _ => 0,
     })
 }

@@ -53,6 +53,7 @@ pub async fn revoke(context: &Context, seal: &Path) -> Outcome {
             let removal = context.publisher(&vault, "revoking")?.revoke(&name).await?;
             // A stub cannot be mistyped, but a name can.
             if removal.deleted == 0 {
+                warn_unpurged(removal.not_purged.as_deref());
                 let hint = "compare it with `bootseal list`; or else it was used, revoked or swept";
                 return Err(Failure::new(Exit::Gone, format!("{vault} has no seal {name}"), hint));
             }

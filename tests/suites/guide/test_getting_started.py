@@ -57,3 +57,21 @@ def test_the_librarys_example_seals_a_fleet(azure, tmp_path):
         subprocess.check_output(fetch, input=stubs["b"].encode(), env=azure.env) == b"#!/bin/sh\n"
     )
     assert len(azure.state()["secrets"]) == 2
+
+
+def test_the_library_obeys_the_settings_that_the_command_line_would(azure, tmp_path):
+    settings, payload = tmp_path / "settings.toml", tmp_path / "payload"
+    settings.write_text('prefix = "teama-"\nno-ca-keys = "enforce"\n')
+    arguments = ["emulator", azure.variables["BOOTSEAL_IDENTITY"], payload, "a"]
+
+    def seal(script):
+        payload.write_text(f"#!/bin/sh\n{script}\n")
+        env = azure.env | {"BOOTSEAL_CONFIG": str(settings)}
+        command = [PROGRAMS / "examples/seal_fleet", *arguments]
+        return subprocess.run(command, env=env, capture_output=True).returncode
+
+    key = subprocess.check_output(["openssl", "genpkey", "-algorithm", "ed25519"], text=True)
+    assert seal(f"echo '{key}' >/etc/kubernetes/pki/ca.key") != 0 and azure.is_empty()
+    assert seal("true") == 0
+    listed = subprocess.check_output(["bootseal", "list", "--json"], env=azure.env)
+    assert json.loads(listed)["name"].startswith("teama-")
