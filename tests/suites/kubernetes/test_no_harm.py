@@ -235,6 +235,8 @@ def test_the_cause_on_a_console_becomes_an_event_on_a_machine_that_does_not_join
     assert "pool_7 is failed, by rights: 403" in tenant.await_event("pool", "BootFailing")
     time.sleep(2)
     told = [e["regarding"]["name"] for e in tenant.list("Event") if e["reason"] == "BootFailing"]
+    for path in [vm, f"{scale_set}/virtualMachines/7", scale_set]:
+        azure.arm("DELETE", path)
     assert sorted(told) == ["node", "pool"]
     plane.controller.kill()
 

@@ -186,6 +186,8 @@ class Plane(Server):
         config = hook["clientConfig"] | changes.get("clientConfig", {})
         hook |= changes | {"clientConfig": config}
         self.api.patch(kind, None, "bootseal", {"webhooks": [hook]})
+        # The API server learns of it by a watch, and does not say when.
+        time.sleep(1)
 
     def audit(self):
         lines = (self.folder / "audit.log").read_text().splitlines(keepends=True)
