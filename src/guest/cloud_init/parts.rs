@@ -185,6 +185,7 @@ fn typed_part(data: &[u8], kind: &str, place: Place, findings: &mut Findings) {
             if findings.read.spend(text.len() + PART).is_ok() {
                 findings.scanner.text(text);
             }
+            // Its text is not kept for a search: most handlers run once, and leave nothing.
             return findings.keep(Piece::ForHandler, place.part, b"");
         }
     };

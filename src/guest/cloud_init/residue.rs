@@ -157,9 +157,8 @@ impl Residue {
 
     /// The first credential that stays. `work` is what is left for decoding.
     pub fn credential(&self, work: &mut Work) -> Option<Problem> {
-        // A handler that runs once leaves nothing, and most do.
-        let suspects = self.suspects.iter().filter(|(piece, ..)| *piece != Piece::ForHandler);
-        suspects
+        self.suspects
+            .iter()
             .filter_map(|(piece, part, content)| Some((self.name(piece)?, part, content)))
             .find_map(|(name, part, content)| {
                 let mut scanner = Scanner::default();
