@@ -36,6 +36,12 @@ impl Stub {
         Zeroizing::new(BASE64_STANDARD.encode(self.expose()))
     }
 
+    /// One form or the other.
+    #[cfg(feature = "publish")]
+    pub(crate) fn expose_as(&self, base64: bool) -> Zeroizing<String> {
+        if base64 { self.expose_base64() } else { self.0.clone() }
+    }
+
     /// Whether `data` is a stub, and not a payload that only mentions one.
     pub fn recognise(data: &[u8]) -> bool {
         Guest::recognise(data).is_some()

@@ -39,9 +39,6 @@ impl StubFile {
             }),
             _ => Error::File(error.into()),
         })?;
-        Ok(move |sealed: &Sealed| {
-            let encoded = base64.then(|| sealed.stub.expose_base64());
-            Ok(file.finish(encoded.as_ref().map_or(sealed.stub.expose(), |text| text).as_bytes())?)
-        })
+        Ok(move |sealed: &Sealed| Ok(file.finish(sealed.stub.expose_as(base64).as_bytes())?))
     }
 }

@@ -153,7 +153,12 @@ async fn rekey_keeps_all_but_the_key_and_the_name() {
     desk.ok("bootseal update old other").await;
     desk.run("bootseal rekey old --output old --force").await.fails(2, "the input itself");
     desk.run("bootseal rekey old --output other").await.fails(74, "already exists");
-    desk.ok("bootseal rekey old --output new").await;
+    let reader = bootseal::emulator::client_id("reader");
+    let rekeyed = desk.run(&format!("bootseal rekey old --output new --identity {reader}")).await;
+    assert!(
+        rekeyed.code == 0 && rekeyed.err.contains("keeps the old one's identities"),
+        "{rekeyed:?}"
+    );
 
     let described = async |stub| json(&desk.ok(&format!("bootseal inspect {stub} --json")).await);
     let (mut old, mut new) = (described("old").await, described("new").await);
@@ -166,6 +171,16 @@ async fn rekey_keeps_all_but_the_key_and_the_name() {
     assert_eq!(desk.fetched("old").await, OTHER);
     desk.ok("bootseal revoke old").await;
     assert_eq!(desk.fetched("new").await, OTHER);
+}
+
+#[tokio::test]
+async fn a_second_revoke_by_name_still_says_what_can_be_recovered() {
+    let desk = Desk::new();
+    desk.azure.configure(|config| config.purge_protection = true);
+    let name = json(&desk.ok("bootseal seal payload -o stub --json").await)["name"].clone();
+    desk.ok("bootseal revoke stub").await;
+    let again = desk.run(&format!("bootseal revoke {}", name.as_str().unwrap())).await;
+    again.fails(66, "can be recovered");
 }
 
 #[tokio::test]

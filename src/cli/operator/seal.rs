@@ -25,7 +25,7 @@ pub async fn seal(context: &Context, args: Seal) -> Outcome {
     let checked = read_payload(context, &args.payload)?;
     let findings = findings(&checked, &options.node);
     let deliver = deliverer(context, &args.output, &args.payload.path, &findings)?;
-    let publisher = context.publisher(&vault, "sealing")?;
+    let publisher = context.publisher(&vault, "sealing")?.for_checked();
     let sealed = publisher.seal_then(&checked.payload, &options, deliver).await?;
     let (name, secrets) = (&sealed.ticket.claim.name, count(sealed.chunks, "secret"));
     tracing::info!("sealed {} bytes as {name}, in {secrets}", checked.payload.len());
@@ -60,8 +60,11 @@ pub async fn apply(context: &Context, args: Apply) -> Outcome {
     check_output(Some(&args.stub), &args.payload.path)?;
     let findings = findings(&checked, &options.node);
     let file = StubFile { path: args.stub, base64: args.base64, replace: args.reseal };
-    let applied =
-        context.publisher(&vault, "applying")?.apply(&checked.payload, &options, &file).await?;
+    let applied = context
+        .publisher(&vault, "applying")?
+        .for_checked()
+        .apply(&checked.payload, &options, &file)
+        .await?;
     if let Some(old) = &applied.replaced {
         tracing::info!("the file stood for {old}; revoke that once no machine needs it");
     }
@@ -79,7 +82,7 @@ pub async fn update(
     check_inputs(stub, &file.path)?;
     let ticket = read_ticket(stub)?;
     let checked = read_payload(context, file)?;
-    let publisher = context.publisher(&ticket.vault, "updating")?;
+    let publisher = context.publisher(&ticket.vault, "updating")?.for_checked();
     let updated = publisher.update_with(&ticket, &checked.payload, &UpdateOptions { ttl }).await?;
     let text = match updated.written {
         0 => "unchanged: the vault already has this payload\n".into(),
@@ -120,8 +123,7 @@ fn deliverer<'a>(
         return Ok(Box::new(file.open()?));
     }
     Ok(Box::new(move |sealed| {
-        let encoded = output.base64.then(|| sealed.stub.expose_base64());
-        let stub = encoded.as_ref().map_or(sealed.stub.expose(), |text| text);
+        let stub = &*sealed.stub.expose_as(output.base64);
         context.report(&merged(describe(sealed, further), &json!({"stub": stub})), stub)
     }))
 }
