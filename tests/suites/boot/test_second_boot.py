@@ -14,7 +14,8 @@ from support.judge import (
 )
 from support.payloads import KUBEADM, SMALL, mime
 
-# The mount has cloud-init's default options, but for those that a container needs.
+# The mount has cloud-init's default options, but for those that a container needs. Nothing orders
+# a `nofail` mount before runcmd, on a plain machine either, so runcmd gives it a moment.
 ON_A_DATA_DISK = f"""\
 #cloud-config
 hostname: etcd-0
@@ -23,6 +24,7 @@ bootcmd: [echo bootcmd >>/trace]
 mounts:
   - [tmpfs, /var/lib/etcddisk, tmpfs, "nofail,x-systemd.requires=%s,_netdev"]
 runcmd:
+  - timeout 5 sh -c 'until mountpoint -q /var/lib/etcddisk; do sleep 0.1; done'
   - findmnt -no FSTYPE -T /var/lib/etcddisk >>/trace
 """
 
