@@ -18,6 +18,8 @@ from hostile import hostile
 from support.emulator import TARGET, Emulator
 from support.isolation import assert_isolated
 
+from terraform import terraform
+
 
 def memory(folder: Path) -> None:
     def rows(azure: Emulator) -> Iterator[list[object]]:
@@ -166,6 +168,7 @@ PARTS: list[Callable[[Path], None]] = [
     commands,
     hostile,
     library,
+    terraform,
 ]
 
 if __name__ == "__main__":

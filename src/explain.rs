@@ -44,7 +44,7 @@ pub struct Failure {
 }
 
 impl Failure {
-    #[cfg(any(feature = "node", feature = "cli", feature = "controller"))]
+    #[cfg(any(feature = "node", feature = "cli", feature = "controller", feature = "terraform"))]
     pub(crate) fn new(exit: Exit, message: impl ToString, hint: impl Into<String>) -> Self {
         Self { message: message.to_string(), hint: Some(hint.into()), exit: exit as u8 }
     }

@@ -16,7 +16,7 @@
 #![cfg_attr(not(any(feature = "node", feature = "publish")), allow(dead_code, unused_imports))]
 
 pub mod azure;
-#[cfg(any(feature = "agent", feature = "cli", feature = "controller"))]
+#[cfg(any(feature = "agent", feature = "cli", feature = "controller", feature = "terraform"))]
 #[doc(hidden)]
 pub mod cli;
 #[cfg(feature = "controller")]
@@ -35,6 +35,8 @@ pub mod policy;
 #[cfg(feature = "publish")]
 pub mod publish;
 pub mod settings;
+#[cfg(feature = "terraform")]
+mod terraform;
 pub mod text;
 
 /// What would have been the custom data.

@@ -119,6 +119,16 @@ fn endpoint(text: &str) -> Result<Url, Invalid> {
     url.ok_or(Invalid::new("expected an http or https URL"))
 }
 
+/// Reads a cloud as azurerm names it.
+pub(crate) fn environment(name: &str) -> Result<Cloud, Invalid> {
+    match name.trim().to_ascii_lowercase().as_str() {
+        "public" | "global" => Ok(Cloud::Public),
+        "usgovernment" | "usgovernmentl4" => Ok(Cloud::UsGovernment),
+        "china" => Ok(Cloud::China),
+        _ => Err(Invalid::new("expected public, usgovernment or china")),
+    }
+}
+
 /// Reads a length of time, such as `90s`, `10m` or `7d`.
 pub fn duration(text: &str) -> Result<Duration, Invalid> {
     const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
@@ -160,18 +170,13 @@ impl Settings {
     pub fn from_env(side: Side) -> Result<Self, Error> {
         let lookup = |key: &Key| Some(std::env::var_os(key.variable())?.to_string_lossy().into());
         let mut settings = Self::collect(side, lookup, Key::variable)?;
-        let azurerm = std::env::var("ARM_ENVIRONMENT").unwrap_or_default().to_ascii_lowercase();
-        if side == Side::Operator && settings.cloud.is_none() && settings.vault_suffix.is_none() {
-            settings.cloud = match azurerm.trim() {
-                "" => None,
-                "public" | "global" => Some(Cloud::Public),
-                "usgovernment" | "usgovernmentl4" => Some(Cloud::UsGovernment),
-                "china" => Some(Cloud::China),
-                _ => {
-                    let why = "expected public, usgovernment or china; BOOTSEAL_CLOUD overrides it";
-                    return Err(Error { origin: "ARM_ENVIRONMENT".into(), why: why.into() });
-                }
-            };
+        let azurerm = std::env::var("ARM_ENVIRONMENT").unwrap_or_default();
+        let is_open = settings.cloud.is_none() && settings.vault_suffix.is_none();
+        if side == Side::Operator && is_open && !azurerm.trim().is_empty() {
+            settings.cloud = Some(environment(&azurerm).map_err(|why| Error {
+                origin: "ARM_ENVIRONMENT".into(),
+                why: format!("{why}; BOOTSEAL_CLOUD overrides it"),
+            })?);
         }
         Ok(settings)
     }

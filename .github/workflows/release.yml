@@ -35,7 +35,7 @@ jobs:
           persist-credentials: false
       - run: >-
           docker run --rm --volume "$PWD:/source" --workdir /source rust:1.95-bookworm
-          bash -ec 'apt-get update && apt-get install -y jq rpm umoci &&
+          bash -ec 'apt-get update && apt-get install -y jq zip rpm umoci &&
           git config --global safe.directory /source && packaging/build &&
           packaging/build-image bootseal &&
           tar -C target/images/bootseal-* -cf target/dist/image.tar .'
@@ -44,7 +44,8 @@ jobs:
         run: |
           machine=$(uname -m)
           mkdir upload
-          cp target/dist/*.deb target/dist/*.rpm upload
+          cp target/dist/*.deb target/dist/*.rpm target/dist/*.zip upload
+          [ "$machine" != x86_64 ] || cp target/dist/*_manifest.json upload
           cp target/dist/bootseal-agent "upload/bootseal-agent-$machine"
           cp target/dist/image.tar "upload/bootseal-$machine.oci.tar"
           tar -C target/dist -czf "upload/bootseal-$machine.tar.gz" bootseal man completions
@@ -56,8 +57,8 @@ jobs:
     strategy:
       matrix:
         include:
-          - { runner: windows-2025, system: windows-x86_64, program: bootseal.exe }
-          - { runner: macos-15, system: macos-aarch64, program: bootseal }
+          - { runner: windows-2025, system: windows-x86_64, program: bootseal.exe, platform: windows_amd64 }
+          - { runner: macos-15, system: macos-aarch64, program: bootseal, platform: darwin_arm64 }
     runs-on: ${{ matrix.runner }}
     permissions:
       contents: write
@@ -70,13 +71,16 @@ jobs:
           persist-credentials: false
       - run: |
           rustup toolchain install 1.95 --profile minimal
-          cargo +1.95 build --locked --release --no-default-features --features cli
+          cargo +1.95 build --locked --release --no-default-features --features cli,terraform
           target/release/bootseal demo
       - env:
           GH_TOKEN: ${{ github.token }}
           SYSTEM: ${{ matrix.system }}
           PROGRAM: ${{ matrix.program }}
+          PLATFORM: ${{ matrix.platform }}
         run: |
           tar -C target/release -czf "bootseal-$SYSTEM.tar.gz" "$PROGRAM"
-          openssl dgst -sha256 -r "bootseal-$SYSTEM.tar.gz" >"SHA256SUMS-$SYSTEM"
-          gh release upload "$GITHUB_REF_NAME" "bootseal-$SYSTEM.tar.gz" "SHA256SUMS-$SYSTEM"
+          archive=terraform-provider-bootseal_${GITHUB_REF_NAME#v}_$PLATFORM.zip
+          (cd target/release && 7z a "../../$archive" "terraform-provider-$PROGRAM")
+          openssl dgst -sha256 -r "bootseal-$SYSTEM.tar.gz" "$archive" >"SHA256SUMS-$SYSTEM"
+          gh release upload "$GITHUB_REF_NAME" "bootseal-$SYSTEM.tar.gz" "$archive" "SHA256SUMS-$SYSTEM"

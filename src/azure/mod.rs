@@ -14,7 +14,7 @@ mod fault;
 pub(crate) mod fetcher;
 pub(crate) mod imds;
 #[cfg(feature = "publish")]
-mod login;
+pub(crate) mod login;
 mod network;
 mod store;
 pub(crate) mod vault;

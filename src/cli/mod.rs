@@ -1,4 +1,4 @@
-//! The three programs, and what they have in common: settings as flags, output, and how they end.
+//! The programs, and what they have in common: settings as flags, output, and how they end.
 //!
 //! This is no part of the library's interface.
 
@@ -13,18 +13,16 @@ mod log;
 pub mod operator;
 #[cfg(any(feature = "agent", feature = "cli"))]
 mod same_file;
+#[cfg(any(feature = "agent", feature = "cli", feature = "controller"))]
+mod terminal;
+#[cfg(feature = "terraform")]
+pub mod terraform;
 
-use std::fmt::Display;
-use std::io::{self, Write};
-#[cfg(any(feature = "agent", feature = "cli"))]
-use std::path::Path;
 use std::process::ExitCode;
 
-#[cfg(any(feature = "agent", feature = "cli"))]
-use self::same_file::{is_output_lost, is_same_file};
-use crate::settings::{Key, Settings, Side};
+#[cfg(any(feature = "agent", feature = "cli", feature = "controller"))]
+use self::terminal::*;
 use crate::{Exit, Failure};
-use clap::{Arg, ArgMatches, Command};
 
 /// The exit code of a command that came to its end.
 type Outcome = Result<u8, Failure>;
@@ -34,63 +32,8 @@ type Outcome = Result<u8, Failure>;
 const NEGATIVE: u8 = 1;
 
 #[cfg(feature = "cli")]
-fn is_standard_stream(path: &Path) -> bool {
-    path == Path::new("-")
-}
-
-/// Gives every subcommand a flag for each setting.
-fn with_settings(command: Command, side: Side) -> Command {
-    let flags = Key::all(side).map(|key| {
-        let help = format!("{} [env: {}]", key.help, key.variable());
-        Arg::new(key.name()).long(key.name()).value_name(key.value_name).help(help)
-    });
-    let verbose = Arg::new("verbose").short('v').long("verbose").action(clap::ArgAction::SetTrue);
-    let flags = flags.chain([verbose.help("Log each request; never a key, a token or a payload")]);
-    command.args(flags.map(|flag| flag.global(true).help_heading("Settings")))
-}
-
-fn flags(matches: &ArgMatches, side: Side) -> Result<Settings, Failure> {
-    let lookup = |key: &Key| matches.get_one::<String>(&key.name()).cloned();
-    Settings::collect(side, lookup, |key| format!("--{}", key.name()))
-        .map_err(|error| Failure { exit: Exit::Usage as u8, ..error.into() })
-}
-
-/// Writes to standard output. Unlike `print!`, it reports a closed pipe instead of panicking.
-fn print(bytes: impl AsRef<[u8]>) -> Result<(), crate::files::Error> {
-    let mut out = io::stdout().lock();
-    let written = out.write_all(bytes.as_ref()).and_then(|()| out.flush());
-    written.map_err(crate::files::failed("write to", "standard output".as_ref()))
-}
-
-/// Refuses an output that would lose what cannot be had again: the input itself, or a standard
-/// output (`None`) that leads nowhere. Rust reopens a closed one on /dev/null.
-#[cfg(any(feature = "agent", feature = "cli"))]
-fn check_output(output: Option<&Path>, input: &Path) -> Result<(), Failure> {
-    let why = match output {
-        Some(path) if is_same_file(path, input) => "the output is the input itself",
-        None if is_output_lost() => "standard output is closed, or is /dev/null",
-        _ => return Ok(()),
-    };
-    Err(Failure::new(Exit::Usage, why, "name another file with --output"))
-}
-
-/// Prints a result as one line of JSON, or as text.
-fn report(json: bool, value: &impl serde::Serialize, text: impl Display) -> Result<(), Failure> {
-    if !json {
-        return Ok(print(text.to_string())?);
-    }
-    // JSON allows controls such as U+009B raw, and a terminal would obey them.
-    let mut line = String::new();
-    for c in serde_json::json!(value).to_string().chars() {
-        match c {
-            ' '..='~' => line.push(c),
-            _ => c
-                .encode_utf16(&mut [0; 2])
-                .iter()
-                .for_each(|unit| line += &format!("\\u{unit:04x}")),
-        }
-    }
-    Ok(print(line + "\n")?)
+fn is_standard_stream(path: &std::path::Path) -> bool {
+    path.as_os_str() == "-"
 }
 
 /// Runs a command on this thread, and turns its outcome into the exit code.

@@ -3,6 +3,8 @@
 //! Sealing is [`Guest::detect`], then [`Guest::prepare`], then [`Public::stub`] once the sealed
 //! part has a ticket. [`Guest::recognise`] tells the result from a payload.
 
+#[cfg(feature = "terraform")]
+mod canonical;
 pub(crate) mod cloud_init;
 #[cfg(feature = "publish")]
 mod credentials;
@@ -24,6 +26,8 @@ mod tokens;
 #[cfg(feature = "publish")]
 mod work;
 
+#[cfg(feature = "terraform")]
+pub(crate) use self::{canonical::canonical, input::unbase64};
 #[cfg(feature = "publish")]
 pub use self::{
     credentials::Credential,

@@ -8,7 +8,7 @@ use super::{Error, Publisher, SealOptions, StubFile};
 use crate::envelope::{Mode, Name};
 use crate::files::{self, NoTicket};
 use crate::text::words;
-use crate::ticket::MAX_FILE;
+use crate::ticket::{MAX_FILE, VaultUrl};
 use crate::{Payload, Stub, Ticket};
 
 words! {
@@ -33,6 +33,33 @@ pub struct Applied {
     pub name: Name,
     /// The seal that the file stood for before, if that was another. It has not been revoked.
     pub replaced: Option<Name>,
+}
+
+/// What keeps a ticket from being one that some options give.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Difference {
+    Vault,
+    Identities,
+    Mode,
+    Keep,
+    Agent,
+    Node,
+}
+
+impl SealOptions {
+    pub(crate) fn difference(&self, vault: &VaultUrl, ticket: &Ticket) -> Option<Difference> {
+        // A ticket has its deadlines in whole seconds.
+        let stored = |node| serde_json::json!(node);
+        let all = [
+            (ticket.vault == *vault, Difference::Vault),
+            (ticket.identities == self.identities, Difference::Identities),
+            (ticket.claim.mode() == self.mode, Difference::Mode),
+            (ticket.node.keep == self.node.keep, Difference::Keep),
+            (ticket.node.agent == self.node.agent, Difference::Agent),
+            (stored(&ticket.node) == stored(&self.node), Difference::Node),
+        ];
+        all.into_iter().find(|(is_same, _)| !is_same).map(|(_, difference)| difference)
+    }
 }
 
 /// The words of the first thing that is not the same.
@@ -86,16 +113,18 @@ impl Publisher {
         payload: &Payload,
         options: &SealOptions,
     ) -> Result<Outcome, Error> {
-        let (Ticket { claim, node, .. }, wanted) = (ticket, &options.node);
+        let difference = options.difference(self.vault(), ticket).map(|found| match found {
+            Difference::Vault => "another vault",
+            Difference::Identities => "other identities",
+            Difference::Mode => "another choice of --shared",
+            Difference::Keep => "another choice of --keep",
+            Difference::Agent => "another agent download",
+            Difference::Node => "other --node options",
+        });
         first_difference([
             (is_in_form, "another choice of --base64"),
-            (ticket.vault == *self.vault(), "another vault"),
-            (ticket.identities == options.identities, "other identities"),
-            (claim.mode() == options.mode, "another choice of --shared"),
-            (claim.name.prefix() == *self.prefix_for(options), "another prefix"),
-            (node.keep == wanted.keep, "another choice of --keep"),
-            (node.agent == wanted.agent, "another agent download"),
-            (node == wanted, "other --node options"),
+            (difference.is_none(), difference.unwrap_or_default()),
+            (ticket.claim.name.prefix() == *self.prefix_for(options), "another prefix"),
         ])?;
         let live = match self.verify(ticket).await {
             Err(error) if error.is_gone() => {

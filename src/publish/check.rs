@@ -84,7 +84,7 @@ impl CheckOptions {
 
 impl Publisher {
     /// For a caller whose payloads have passed [`CheckOptions::check`], which is slow to repeat.
-    #[cfg(feature = "cli")]
+    #[cfg(any(feature = "cli", feature = "terraform"))]
     pub(crate) fn for_checked(self) -> Self {
         Self { no_ca_keys: Level::Off, ..self }
     }

@@ -23,7 +23,7 @@ pub struct Live {
     pub expires: Option<SystemTime>,
     /// Whether that time has come, by the vault's clock.
     pub is_expired: bool,
-    pub(super) tags: Tags,
+    pub(crate) tags: Tags,
 }
 
 impl Live {

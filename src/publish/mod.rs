@@ -38,6 +38,8 @@ mod fleet;
 mod list;
 mod live;
 mod provision;
+#[cfg(feature = "terraform")]
+mod retag;
 mod revoke;
 mod seal;
 mod stub_file;
@@ -59,11 +61,14 @@ pub use seal::{SealOptions, Sealed};
 pub use stub_file::StubFile;
 pub use sweep::{Garbage, Reason, SweepOptions, Swept};
 pub use update::{UpdateOptions, Updated};
+#[cfg(feature = "terraform")]
+pub(crate) use {apply::Difference, retag::Retag};
 
 use crate::azure::budget::{Budget, Listener};
 use crate::azure::caller::Account;
+use crate::azure::login::{Variables, login_by};
 use crate::azure::vault::Vault;
-use crate::azure::{self, Network, TokenCredential};
+use crate::azure::{Network, TokenCredential};
 use crate::envelope::{Name, Prefix};
 use crate::net::retry::{Call, Side};
 use crate::policy::{Level, Policy};
@@ -123,8 +128,16 @@ impl Publisher {
     ///
     /// A stub names its vault, but never a proxy, a trust root or a domain to send tokens to.
     pub fn from_settings(settings: &Settings, vault: &VaultUrl) -> Result<Self, Error> {
+        Self::logging_in_by(&Variables::default(), settings, vault)
+    }
+
+    pub(crate) fn logging_in_by(
+        variables: &Variables,
+        settings: &Settings,
+        vault: &VaultUrl,
+    ) -> Result<Self, Error> {
         let network = Network::new(Side::Operator, settings)?.in_cloud_of(vault);
-        let login = azure::login(&network, settings.credential.unwrap_or(Login::Auto));
+        let login = login_by(&network, settings.credential.unwrap_or(Login::Auto), variables);
         let new = Self::new(&network, vault, login)?;
         Ok(Self {
             owner: settings.owner.clone().unwrap_or(new.owner),

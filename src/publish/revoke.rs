@@ -46,21 +46,37 @@ impl Publisher {
         }
 
         // Only a listing shows old generations, or the chunks of a head that is gone.
-        let mut rest = Vec::new();
-        for pages in [self.vault.pages(budget.clone()), self.vault.deleted_pages(budget.clone())] {
-            let mut pages = self.marked(pages);
-            while let Some((mut secrets, _)) = pages.try_next().await? {
-                secrets.retain(|secret| {
-                    secret.tags.head == *name && !names.contains(&secret.entry.name)
-                });
-                rest.extend(secrets.into_iter().map(|chunk| chunk.entry.name));
-            }
-        }
+        let is_left =
+            |secret: &Marked| secret.tags.head == *name && !names.contains(&secret.entry.name);
+        let rest: Vec<_> =
+            self.find(is_left).await?.into_iter().map(|chunk| chunk.entry.name).collect();
         let rest = self.vault.remove(&rest, Duration::ZERO, &budget).await?;
         Ok(Removal {
             deleted: first.deleted + rest.deleted,
             not_purged: first.not_purged.or(rest.not_purged),
         })
+    }
+
+    /// Secrets of any owner, live or deleted.
+    async fn find(&self, is_wanted: impl Fn(&Marked) -> bool) -> Result<Vec<Marked>, Error> {
+        let (budget, mut found) = (self.budget().per_request(), Vec::new());
+        for pages in [self.vault.pages(budget.clone()), self.vault.deleted_pages(budget)] {
+            let mut pages = self.marked(pages);
+            while let Some((secrets, _)) = pages.try_next().await? {
+                found.extend(secrets.into_iter().filter(&is_wanted));
+            }
+        }
+        Ok(found)
+    }
+
+    /// Every seal with this prefix that a revoke would find something of.
+    #[cfg(feature = "terraform")]
+    pub(crate) async fn seals_under(
+        &self,
+        prefix: &crate::envelope::Prefix,
+    ) -> Result<std::collections::BTreeSet<Name>, Error> {
+        let found = self.find(|secret| secret.tags.head.prefix() == *prefix).await?;
+        Ok(found.into_iter().map(|secret| secret.tags.head).collect())
     }
 
     /// Revokes a one-machine seal by its ticket's pin, which needs no listing even if it is gone.
@@ -70,6 +86,14 @@ impl Publisher {
             Some(pin) => self.revoke_pinned(name, pin).await,
             None => self.revoke(name).await,
         }
+    }
+
+    /// Whether a one-machine seal is known to be gone, with nothing left that could be recovered.
+    #[cfg(feature = "terraform")]
+    pub(crate) async fn is_used_up(&self, ticket: &crate::Ticket) -> bool {
+        let once = Budget::new(crate::net::retry::Side::Operator, Duration::ZERO);
+        matches!(self.head(&ticket.claim.name, &once).await, Ok(Found::Nothing))
+            && self.revoke_ticket(ticket).await.is_ok_and(|done| done.not_purged.is_none())
     }
 
     /// Deletes and purges one generation, by the names of its secrets.

@@ -8,7 +8,7 @@ use super::sweep::GRACE;
 use super::tags::Marked;
 use super::{Error, Publisher};
 use crate::azure::{Kind, ReadError};
-use crate::envelope::{self, Mode};
+use crate::envelope::{self, Generation, Head, Mode};
 use crate::net::retry::Call;
 use crate::{Payload, Ticket};
 
@@ -62,6 +62,16 @@ impl Publisher {
         payload: &Payload,
         options: &UpdateOptions,
     ) -> Result<Updated, Error> {
+        Ok(self.replace(ticket, payload, options).await?.0)
+    }
+
+    /// Also gives the generation that has the payload.
+    pub(crate) async fn replace(
+        &self,
+        ticket: &Ticket,
+        payload: &Payload,
+        options: &UpdateOptions,
+    ) -> Result<(Updated, Generation), Error> {
         let (claim, budget) = (&ticket.claim, self.budget());
         if claim.mode() != Mode::Shared {
             return Err(Error::NotShared);
@@ -81,7 +91,9 @@ impl Publisher {
         match options.ttl {
             Some(ttl) => tags.set_ttl(ttl, head.now),
             None if tags.is_expired(head.now) => return Err(Error::Expired),
-            None if is_same => return Ok(Updated { written: 0 }),
+            None if is_same => {
+                return Ok((Updated { written: 0 }, Head::parse(&head.value)?.pin().generation));
+            }
             None => {}
         }
         let envelope = envelope::seal(payload, &claim.name, &claim.key, Mode::Shared)?;
@@ -109,7 +121,7 @@ impl Publisher {
             })
         };
         match outcome.await {
-            Ok(()) => Ok(Updated { written: envelope.pin.chunks }),
+            Ok(()) => Ok((Updated { written: envelope.pin.chunks }, envelope.pin.generation)),
             Err(Error::Azure(error))
                 if matches!(
                     error.kind(),

@@ -15,7 +15,7 @@ const ROWS: &[&[&str]] = &[
     &["azure"],
     &["settings"],
     &["node", "publish", "emulator"],
-    &["controller"],
+    &["controller", "terraform"],
     &["cli"],
 ];
 

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use url::Url;
 
 use super::Bounded;
-use super::variables::{any, value_or_file};
+use super::variables::Variables;
 use crate::azure::Network;
 use crate::net::fault::{Fault, Kind};
 
@@ -23,18 +23,18 @@ pub enum Assertion {
 
 impl Assertion {
     /// `None` outside a job that may ask for one.
-    pub fn find(network: &Network) -> Result<Option<Self>, String> {
-        if let Some(token) = value_or_file("ARM_OIDC_TOKEN")? {
+    pub fn find(network: &Network, set: &Variables) -> Result<Option<Self>, String> {
+        if let Some(token) = set.value_or_file("ARM_OIDC_TOKEN")? {
             return Ok(Some(Self::Given(token.into())));
         }
         let urls =
             ["ARM_OIDC_REQUEST_URL", "ACTIONS_ID_TOKEN_REQUEST_URL", "SYSTEM_OIDCREQUESTURI"];
         let tokens =
             ["ARM_OIDC_REQUEST_TOKEN", "ACTIONS_ID_TOKEN_REQUEST_TOKEN", "SYSTEM_ACCESSTOKEN"];
-        let Some((url, token)) = any(&urls).zip(any(&tokens)) else { return Ok(None) };
+        let Some((url, token)) = set.any(&urls).zip(set.any(&tokens)) else { return Ok(None) };
         let url = url.parse().ok().filter(|url: &Url| url.scheme() == "https");
         let mut url = url.ok_or("the URL for the job's token is not an https URL")?;
-        let connection = any(&[
+        let connection = set.any(&[
             "ARM_ADO_PIPELINE_SERVICE_CONNECTION_ID",
             "ARM_OIDC_AZURE_SERVICE_CONNECTION_ID",
             "AZURESUBSCRIPTION_SERVICE_CONNECTION_ID",

@@ -21,6 +21,13 @@ pub struct Labels {
     pub expires: Option<SystemTime>,
 }
 
+impl Labels {
+    fn attributes(&self) -> Option<sdk::SecretAttributes> {
+        let expires = Some(self.expires?.into());
+        Some(sdk::SecretAttributes { expires, ..Default::default() })
+    }
+}
+
 /// A secret without its value.
 #[derive(Clone, Debug)]
 pub struct Entry {
@@ -82,13 +89,34 @@ impl Vault {
             value: Some(value.into()),
             content_type: Some(labels.content_type.clone()),
             tags: Some(labels.tags.clone()),
-            secret_attributes: labels
-                .expires
-                .map(|at| sdk::SecretAttributes { expires: Some(at.into()), ..Default::default() }),
+            secret_attributes: labels.attributes(),
         };
         let options = sdk::SecretClientSetSecretOptions { method_options: under(call, budget) };
         let sent =
             async { self.client.set_secret(name, parameters.try_into()?, Some(options)).await };
+        sent.await.map(drop).map_err(|error| self.error(error, budget))
+    }
+
+    /// Replaces the tags of the newest version, or the given one. An expiry cannot be taken away.
+    #[cfg(feature = "terraform")]
+    pub async fn relabel(
+        &self,
+        name: &str,
+        secret_version: Option<String>,
+        labels: &Labels,
+        budget: &Budget,
+    ) -> Result<(), Error> {
+        let parameters = sdk::UpdateSecretPropertiesParameters {
+            content_type: None,
+            tags: Some(labels.tags.clone()),
+            secret_attributes: labels.attributes(),
+        };
+        let method_options = under(Call::Write, budget);
+        let options =
+            Some(sdk::SecretClientUpdateSecretPropertiesOptions { method_options, secret_version });
+        let sent = async {
+            self.client.update_secret_properties(name, parameters.try_into()?, options).await
+        };
         sent.await.map(drop).map_err(|error| self.error(error, budget))
     }
 

@@ -57,6 +57,15 @@ impl Key {
         &*self.0
     }
 
+    /// HMAC-SHA-256, under a key that is derived from this one for the one `purpose`.
+    #[cfg(feature = "terraform")]
+    pub(crate) fn mac(&self, purpose: &str, data: &[u8]) -> Zeroizing<[u8; 32]> {
+        use ring::hmac::{HMAC_SHA256, Key, sign};
+        let derived = sign(&Key::new(HMAC_SHA256, self.expose()), purpose.as_bytes());
+        let tag = sign(&Key::new(HMAC_SHA256, derived.as_ref()), data);
+        Zeroizing::new(std::array::from_fn(|index| tag.as_ref()[index]))
+    }
+
     /// Nonces are random. That is safe for 2^32 seals under one key, and a key is reused
     /// only by the updates of one shared ticket.
     fn cipher(&self) -> LessSafeKey {

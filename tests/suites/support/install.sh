@@ -106,11 +106,13 @@ need_images() {
     need_roots containers "bookworm trixie forky"
 }
 
-# need_released agent|controller: that program of the last release, with its unit and its chart.
+# need_released agent|cli|controller: that program of the last release, with its unit, its chart
+# and its Terraform module.
 # What it stored must go on working. The checkout must have that commit, so a shallow clone will
 # not do.
 need_released() {
-    local commit=5cb2d6d folder=$BOOTSEAL_TEST_CACHE/released-$1
+    local commit=5cb2d6d folder=$BOOTSEAL_TEST_CACHE/released-$1 program=bootseal-$1
+    [ "$1" != cli ] || program=bootseal
     if [ "$(cat "$folder/wanted" 2>/dev/null)" != $commit ]; then
         rm -rf "$folder"
         mkdir -p "$folder/source"
@@ -118,11 +120,18 @@ need_released() {
         # The checkout's own target folder holds a program of the same name.
         CARGO_TARGET_DIR=$folder/source/target CARGO_PROFILE_DEV_DEBUG=false \
             cargo build --locked --quiet --manifest-path "$folder/source/Cargo.toml" \
-            --no-default-features --features "$1" --bin "bootseal-$1"
-        mv "$folder"/source/{"target/debug/bootseal-$1",systemd/bootseal-agent.service,packaging} "$folder"
+            --no-default-features --features "$1" --bin "$program"
+        mv "$folder"/source/{"target/debug/$program",systemd/bootseal-agent.service,packaging} "$folder"
         rm -rf "$folder/source"
         echo $commit >"$folder/wanted"
     fi
+}
+
+# Terraform and OpenTofu, the providers that the tests use beside ours, and the released module.
+need_terraform() {
+    need_conda terraform terraform=1.15 opentofu=1.11 terraform-provider-random=3.9 \
+        terraform-provider-cloudinit=2 terraform-provider-azurerm=4.74
+    need_released cli
 }
 
 # The Azure CLI. It stays off the PATH: only support/azure_cli.py may run it.
