@@ -62,7 +62,7 @@ pub use stub_file::StubFile;
 pub use sweep::{Garbage, Reason, SweepOptions, Swept};
 pub use update::{UpdateOptions, Updated};
 #[cfg(feature = "terraform")]
-pub(crate) use {apply::Difference, retag::Retag};
+pub(crate) use {apply::Difference, retag::Retag, revoke::Inventory};
 
 use crate::azure::budget::{Budget, Listener};
 use crate::azure::caller::Account;

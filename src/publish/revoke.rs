@@ -1,5 +1,6 @@
 //! Deleting one seal.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use futures::TryStreamExt;
@@ -10,6 +11,8 @@ use crate::azure::budget::Budget;
 use crate::azure::{Kind, Removal};
 use crate::envelope::{Head, Mode, Name, Pin};
 use crate::net::retry::Call;
+
+pub type Inventory = BTreeMap<Name, Vec<String>>;
 
 /// What is under a head's name.
 pub(super) enum Found {
@@ -33,6 +36,18 @@ impl Publisher {
     /// It succeeds if the seal is already gone, and finishes a revoke that was interrupted.
     /// Whoever has the name may revoke, whatever the owner.
     pub async fn revoke(&self, name: &Name) -> Result<Removal, Error> {
+        let own = async {
+            Ok(self.inventory(|head| head == name).await?.remove(name).unwrap_or_default())
+        };
+        self.revoke_with(name, own).await
+    }
+
+    /// `listed` gives the secrets that a listing shows of the seal. It is awaited only if needed.
+    pub(crate) async fn revoke_with(
+        &self,
+        name: &Name,
+        listed: impl Future<Output = Result<Vec<String>, Error>>,
+    ) -> Result<Removal, Error> {
         let budget = self.budget().per_request();
         let (names, is_all) = match self.head(name, &budget).await? {
             Found::Foreign => return Err(Error::NotOurs),
@@ -46,10 +61,8 @@ impl Publisher {
         }
 
         // Only a listing shows old generations, or the chunks of a head that is gone.
-        let is_left =
-            |secret: &Marked| secret.tags.head == *name && !names.contains(&secret.entry.name);
-        let rest: Vec<_> =
-            self.find(is_left).await?.into_iter().map(|chunk| chunk.entry.name).collect();
+        let mut rest = listed.await?;
+        rest.retain(|secret| !names.contains(secret));
         let rest = self.vault.remove(&rest, Duration::ZERO, &budget).await?;
         Ok(Removal {
             deleted: first.deleted + rest.deleted,
@@ -57,26 +70,21 @@ impl Publisher {
         })
     }
 
-    /// Secrets of any owner, live or deleted.
-    async fn find(&self, is_wanted: impl Fn(&Marked) -> bool) -> Result<Vec<Marked>, Error> {
-        let (budget, mut found) = (self.budget().per_request(), Vec::new());
+    /// The secrets of each wanted seal, live or deleted, whatever its owner.
+    pub(crate) async fn inventory(
+        &self,
+        is_wanted: impl Fn(&Name) -> bool,
+    ) -> Result<Inventory, Error> {
+        let (budget, mut found) = (self.budget().per_request(), Inventory::new());
         for pages in [self.vault.pages(budget.clone()), self.vault.deleted_pages(budget)] {
             let mut pages = self.marked(pages);
             while let Some((secrets, _)) = pages.try_next().await? {
-                found.extend(secrets.into_iter().filter(&is_wanted));
+                for secret in secrets.into_iter().filter(|secret| is_wanted(&secret.tags.head)) {
+                    found.entry(secret.tags.head).or_default().push(secret.entry.name);
+                }
             }
         }
         Ok(found)
-    }
-
-    /// Every seal with this prefix that a revoke would find something of.
-    #[cfg(feature = "terraform")]
-    pub(crate) async fn seals_under(
-        &self,
-        prefix: &crate::envelope::Prefix,
-    ) -> Result<std::collections::BTreeSet<Name>, Error> {
-        let found = self.find(|secret| secret.tags.head.prefix() == *prefix).await?;
-        Ok(found.into_iter().map(|secret| secret.tags.head).collect())
     }
 
     /// Revokes a one-machine seal by its ticket's pin, which needs no listing even if it is gone.

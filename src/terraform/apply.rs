@@ -10,6 +10,7 @@ use super::provider::Context;
 use super::record::{Record, Status, parse_secret_id, secret_id};
 use super::refresh::status_after;
 use crate::azure::Removal;
+use crate::envelope::Name;
 use crate::publish::{Error, Publisher, Retag, SealOptions, UpdateOptions};
 use crate::{Exit, Failure, Payload, Ticket};
 
@@ -201,7 +202,11 @@ pub async fn destroy(
     let Some(mut record) = Record::read(state)? else { return Ok(()) };
     find_earlier(context, state, &mut record).await?;
     let Ticket { vault, claim, .. } = &record.ticket;
-    let removal = context.publisher(vault)?.revoke_ticket(&record.ticket).await;
+    let publisher = context.publisher(vault)?;
+    let removal = match record.is_shared() {
+        true => revoke(context, &publisher, &claim.name).await,
+        false => publisher.revoke_ticket(&record.ticket).await,
+    };
     let current = conclude(&secret_id(vault, &claim.name), removal, warnings);
     current.and(revoke_previous(context, state, &mut record, warnings).await)?;
     *state = Value::Null;
@@ -218,7 +223,8 @@ async fn revoke_previous(
     let mut outcome = Ok(());
     for id in record.previous.clone() {
         let (vault, name) = parse_secret_id(&id)?;
-        let revoked = conclude(&id, context.publisher(&vault)?.revoke(&name).await, warnings);
+        let revoked =
+            conclude(&id, revoke(context, &context.publisher(&vault)?, &name).await, warnings);
         if revoked.is_ok() {
             record.previous.remove(&id);
             record.save(state);
@@ -226,6 +232,12 @@ async fn revoke_previous(
         outcome = outcome.and(revoked);
     }
     outcome
+}
+
+async fn revoke(context: &Context, publisher: &Publisher, name: &Name) -> Result<Removal, Error> {
+    let listed =
+        async { Ok(context.inventory(publisher).await?.get(name).cloned().unwrap_or_default()) };
+    publisher.revoke_with(name, listed).await
 }
 
 fn conclude(

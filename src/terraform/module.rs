@@ -37,8 +37,9 @@ pub async fn find_earlier(
     let Ticket { vault, claim, .. } = &record.ticket;
     let salted = regex::Regex::new("[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{32}$").expect("it is valid");
     if is_adopted(state) && salted.is_match(claim.name.as_str()) {
-        let all = context.publisher(vault)?.seals_under(&claim.name.prefix()).await?;
-        let earlier = all.iter().filter(|name| **name != claim.name);
+        let all = context.inventory(&context.publisher(vault)?).await?;
+        let earlier =
+            all.keys().filter(|name| name.prefix() == claim.name.prefix() && **name != claim.name);
         record.previous.extend(earlier.map(|name| secret_id(vault, name)));
         record.save(state);
     }

@@ -1,7 +1,7 @@
 //! The provider's block, and the clients that its resources share.
 
 use std::collections::HashMap;
-use std::sync::{LazyLock, Mutex, OnceLock};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 use std::time::Duration;
 
 use regex::{Captures, Regex};
@@ -12,7 +12,7 @@ use super::{apply, module, plan, refresh, schema};
 use crate::azure::Network;
 use crate::azure::login::Variables;
 use crate::policy::Level;
-use crate::publish::{CheckOptions, Publisher};
+use crate::publish::{CheckOptions, Error, Inventory, Publisher};
 use crate::settings::{self, Key, Login, Settings, Side};
 use crate::ticket::VaultUrl;
 use crate::{Exit, Failure};
@@ -30,6 +30,7 @@ pub struct Context {
     pub is_known: bool,
     /// One for each vault, so that all seals share a token and a rate limiter.
     publishers: Mutex<HashMap<VaultUrl, Publisher>>,
+    inventories: tokio::sync::Mutex<HashMap<VaultUrl, Arc<Inventory>>>,
 }
 
 impl Context {
@@ -62,6 +63,7 @@ impl Context {
             variables: if is_chosen { Variables::default() } else { Variables::of_azurerm(login) },
             is_known: config.is_known(),
             publishers: Mutex::default(),
+            inventories: Default::default(),
         })
     }
 
@@ -84,6 +86,15 @@ impl Context {
             );
         }
         Ok(all[vault].clone())
+    }
+
+    /// One listing serves a whole run, or destroying many seals would take quadratic time.
+    pub async fn inventory(&self, publisher: &Publisher) -> Result<Arc<Inventory>, Error> {
+        let mut all = self.inventories.lock().await;
+        if !all.contains_key(publisher.vault()) {
+            all.insert(publisher.vault().clone(), Arc::new(publisher.inventory(|_| true).await?));
+        }
+        Ok(Arc::clone(&all[publisher.vault()]))
     }
 
     /// One that writes for a resource with these arguments.

@@ -182,3 +182,18 @@ def test_an_upload_whose_answer_is_lost_is_undone(project, azure):
     )
     project.run("apply", "-auto-approve", code=1)
     assert azure.is_empty() and len(azure.requests(method="PUT")) == 2
+
+
+def test_a_destroy_of_many_seals_lists_the_vault_once(project, azure):
+    many = """resource "bootseal_seal" "more" {
+      count      = 12
+      payload    = file("payload.yaml")
+      vault      = "emulator"
+      identities = bootseal_seal.boot.identities
+    }"""
+    project.configure(many)
+    project.apply()
+    project.save(2)
+    project.apply()
+    project.run("destroy", "-auto-approve")
+    assert azure.is_empty() and len(azure.requests(path="/secrets")) in (1, 2)
