@@ -38,7 +38,8 @@ def requiring(*others):
 class Project:
     def __init__(self, tool, azure, folder, mirror):
         assert_isolated()
-        self.tool, self.azure, self.folder, self.said = shutil.which(tool), azure, folder, ""
+        self.tool, self.azure, self.folder = CACHE / "terraform/bin" / tool, azure, folder
+        self.said = ""
         folder.mkdir(exist_ok=True)
         settings = folder.with_suffix(".tfrc")
         settings.write_text(
