@@ -120,9 +120,7 @@ impl Run<'_> {
         old: &Record,
         warnings: &mut Warnings,
     ) -> Result<Option<Payload>, Failure> {
-        if !has_same_version(state, self.planned)
-            || !matches!(old.status, Status::Current | Status::Expired)
-        {
+        if !has_same_version(state, self.planned) || old.is_lost() {
             return Ok(None);
         }
         match self.context.publisher(&old.ticket.vault)?.verify(&old.ticket).await {

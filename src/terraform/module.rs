@@ -34,9 +34,12 @@ pub async fn find_earlier(
     state: &mut Value,
     record: &mut Record,
 ) -> Result<(), Failure> {
+    if !is_adopted(state) {
+        return Ok(());
+    }
     let Ticket { vault, claim, .. } = &record.ticket;
     let salted = regex::Regex::new("[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{32}$").expect("it is valid");
-    if is_adopted(state) && salted.is_match(claim.name.as_str()) {
+    if salted.is_match(claim.name.as_str()) {
         let all = context.inventory(&context.publisher(vault)?).await?;
         let earlier =
             all.keys().filter(|name| name.prefix() == claim.name.prefix() && **name != claim.name);

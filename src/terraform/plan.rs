@@ -67,8 +67,9 @@ pub fn plan(
             }
             warnings.push(("The stub will change", detail));
         }
-        let is_lost = !matches!(old.status, Status::Current | Status::Expired);
-        warnings.extend((writes && is_lost && has_same_version(state, config)).then(lost_payload));
+        warnings.extend(
+            (writes && old.is_lost() && has_same_version(state, config)).then(lost_payload),
+        );
     }
     let payload = checked.as_ref().filter(|_| writes).map(|checked| &checked.payload);
     rehearse(context, config, vault, options.clone(), payload)?;

@@ -63,6 +63,11 @@ impl Record {
         self.ticket.claim.mode() == Mode::Shared
     }
 
+    /// Whether the vault no longer has the payload that was last written.
+    pub fn is_lost(&self) -> bool {
+        !matches!(self.status, Status::Current | Status::Expired)
+    }
+
     pub fn save(&self, state: &mut Value) {
         state.set("name", self.ticket.claim.name.as_str());
         state.set("status", &*self.status.to_string());
