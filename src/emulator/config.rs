@@ -69,7 +69,11 @@ impl Default for Config {
                 Principal::new("node", true, &[Get, Delete, Purge]),
                 Principal::new("reader", true, &[Get]),
                 Principal::new("stranger", true, &[]),
-                Principal::new("operator", false, &[Get, List, Set, Delete, Purge, Recover]),
+                Principal::new(
+                    "operator",
+                    false,
+                    &[Get, List, Set, Delete, Purge, Recover, CreateKey, ReadKey, Sign],
+                ),
             ],
             faults: Vec::new(),
         }
@@ -89,7 +93,7 @@ impl Config {
 }
 
 words! {
-    /// What may be done to secrets.
+    /// What may be done in a vault.
     pub enum Right {
         /// Read a value.
         Get = "get",
@@ -103,6 +107,12 @@ words! {
         Purge = "purge",
         /// Undo a soft delete.
         Recover = "recover",
+        /// Make a key.
+        CreateKey = "create-key",
+        /// Read a key's public half.
+        ReadKey = "read-key",
+        /// Sign with a key.
+        Sign = "sign",
     }
 }
 

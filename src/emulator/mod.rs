@@ -5,6 +5,7 @@
 mod arm;
 mod config;
 mod http;
+mod keys;
 mod secrets;
 mod server;
 mod tokens;

@@ -2,12 +2,14 @@
 
 use super::config::{Right, TENANT};
 use super::http::{Answer, Window};
+use super::keys::Keys;
 use super::secrets::{Secrets, Turn};
 use super::tokens::Claims;
 
 #[derive(Default)]
 pub struct Vault {
     pub secrets: Secrets,
+    keys: Keys,
     writes: Window,
     others: Window,
 }
@@ -56,7 +58,7 @@ impl Vault {
                 let message =
                     format!("The caller may not {right}.\r\nCaller: oid={}\r\n", claims.oid);
                 Err(Answer::inner_error(403, "Forbidden", "ForbiddenByRbac", &message))
-            } else if config.read_only && request.method != "GET" {
+            } else if config.read_only && request.method != "GET" && right != Right::Sign {
                 Err(Answer::error(503, "ServiceUnavailable", "The vault is read-only."))
             } else {
                 Ok(())
@@ -89,6 +91,15 @@ impl Vault {
             }
             ("POST", ["deletedsecrets", name, "recover"]) => {
                 need(Right::Recover).and_then(|()| secrets.recover(name, turn))
+            }
+            ("POST", ["keys", name, "create"]) => {
+                need(Right::CreateKey).and_then(|()| self.keys.create(name, turn))
+            }
+            ("GET", ["keys", name, version @ ..]) => {
+                need(Right::ReadKey).and_then(|()| self.keys.get(name, version))
+            }
+            ("POST", ["keys", name, version @ .., "sign"]) => {
+                need(Right::Sign).and_then(|()| self.keys.sign(name, version, turn))
             }
             _ => Err(Answer::error(405, "MethodNotAllowed", "The path does not take this method.")),
         }

@@ -11,15 +11,15 @@ use crate::emulator::config::{self, Right};
 use crate::emulator::http::Answer;
 use crate::emulator::secrets::Turn;
 
-const SECRETS: &str = "Microsoft.KeyVault/vaults/secrets/";
-/// The GUID, name and actions on secrets of each built-in role that it knows.
+const VAULTS: &str = "Microsoft.KeyVault/vaults/";
+/// The GUID, name and data actions of each built-in role that it knows.
 const BUILT_IN: [(&str, &str, &[&str]); 3] = [
     (
         "4633458b-17de-408a-b874-0445c86b69e6",
         "Key Vault Secrets User",
-        &["getSecret/action", "readMetadata/action"],
+        &["secrets/getSecret/action", "secrets/readMetadata/action"],
     ),
-    ("b86a8fe4-44ce-4948-aee5-eccb2c155cd7", "Key Vault Secrets Officer", &["*"]),
+    ("b86a8fe4-44ce-4948-aee5-eccb2c155cd7", "Key Vault Secrets Officer", &["secrets/*"]),
     ("acdd72a7-3385-48ef-bd42-f606fba81ae7", "Reader", &[]),
 ];
 
@@ -35,7 +35,7 @@ impl Authorization {
         let Some((_, name, actions)) = BUILT_IN.iter().find(|role| role.0 == id) else {
             return self.roles.get(id).cloned();
         };
-        let actions: Vec<_> = actions.iter().map(|action| format!("{SECRETS}{action}")).collect();
+        let actions: Vec<_> = actions.iter().map(|action| format!("{VAULTS}{action}")).collect();
         let permissions = json!([{"dataActions": actions, "notDataActions": []}]);
         Some(json!({"name": id, "properties": {
             "roleName": name, "type": "BuiltInRole", "permissions": permissions,
@@ -44,14 +44,18 @@ impl Authorization {
 
     pub fn grants(&self, vault: &str, principal: Uuid, right: Right, turn: &Turn) -> bool {
         let action = match right {
-            Right::Get => "getSecret/action",
-            Right::List => "readMetadata/action",
-            Right::Set => "setSecret/action",
-            Right::Delete => "delete",
-            Right::Purge => "purge/action",
-            Right::Recover => "recover/action",
+            Right::Get => "secrets/getSecret/action",
+            Right::List => "secrets/readMetadata/action",
+            Right::Set => "secrets/setSecret/action",
+            Right::Delete => "secrets/delete",
+            Right::Purge => "secrets/purge/action",
+            Right::Recover => "secrets/recover/action",
+            Right::CreateKey => "keys/create/action",
+            Right::ReadKey => "keys/read",
+            Right::Sign => "keys/sign/action",
         };
-        let wanted = [action, "*"].map(|action| json!(format!("{SECRETS}{action}")));
+        let any = format!("{}/*", action.split('/').next().unwrap_or_default());
+        let wanted = [action, &any].map(|action| json!(format!("{VAULTS}{action}")));
         let delay = Duration::from_millis(turn.config.role_delay_ms);
         self.assignments.values().any(|(made, assignment)| {
             let allows = |role: Value| {

@@ -18,8 +18,6 @@ from support.emulator import Emulator
 FILES = {
     int(path.name[:2]): path for path in Path(os.environ["BOOTSEAL_RECORDINGS"]).glob("*.json")
 }
-# A vault's keys, which bootseal does not use.
-NOT_EMULATED = {20}
 
 # These differ from one vault, moment or wording to the next, so only their types must agree.
 VARIES = re.compile(
@@ -110,7 +108,7 @@ class Azure:
                 f"{number}: {header}"
             )
         for key in ignore:
-            body[key] = recorded["body"][key]
+            recorded["body"][key] = body.setdefault(key)
         assert_like(body, recorded["body"], f"{number}/body")
         return body
 
@@ -134,7 +132,7 @@ def azure():
 
 def test_every_recording_has_a_scenario():
     replayed = {int(n) for n in re.findall(r"\.replay\(\s*(\d+)", Path(__file__).read_text())}
-    assert replayed | NOT_EMULATED == set(FILES)
+    assert replayed == set(FILES)
 
 
 def test_the_challenge(azure):
@@ -212,6 +210,13 @@ def test_throttling(azure):
         url = "https://example-vault.vault.azure.net/secrets/a?api-version=7.5"
         assert azure.send("PUT", url, {"value": "v"}, token)[0].status == 200
     azure.replay(16, default=("PUT", "secrets/a"))
+
+
+def test_a_signature(azure):
+    key = azure.vault("POST", "keys/sign-verify/create", {"kty": "EC", "crv": "P-256"})["key"]
+    version = recording(20)["response"]["body"]["kid"][-32:]
+    signed = azure.replay(20, [(version, key["kid"][-32:])], ignore=["value"])
+    assert len(signed["value"]) == len(recording(20)["response"]["body"]["value"])
 
 
 def test_the_metadata_service(azure):

@@ -7,16 +7,18 @@ from pathlib import Path
 
 from azure.core.exceptions import HttpResponseError, ResourceExistsError, ResourceNotFoundError
 from azure.identity import ManagedIdentityCredential
+from azure.keyvault.keys import KeyClient
+from azure.keyvault.keys.crypto import CryptographyClient
 from azure.keyvault.secrets import SecretClient
 from second_reader import Refused, open_envelope, parse_ticket, secret_names
 
 assert os.environ["AZURE_POD_IDENTITY_AUTHORITY_HOST"].startswith("http://127.0.0.1:")
 
 
-def client(client_id):
+def client(client_id, kind=SecretClient):
     login = ManagedIdentityCredential(client_id=client_id)
     # The SDK's check of the challenge cannot allow for a port.
-    return SecretClient(os.environ["VAULT"], login, verify_challenge_resource=False)
+    return kind(os.environ["VAULT"], login, verify_challenge_resource=False)
 
 
 def refusal(call, *arguments, kind=HttpResponseError):
@@ -52,6 +54,27 @@ def lifecycle():
     assert list(vault.list_deleted_secrets()) == []
 
 
+def keys():
+    vault = client(os.environ["AZURE_CLIENT_ID"], KeyClient)
+    old, new = (vault.create_ec_key("ca", curve="P-256", tags={"a": "b"}) for _ in range(2))
+    assert vault.get_key("ca").id == new.id != old.id
+    read = vault.get_key("ca", old.properties.version)
+    assert (read.key.x, read.key.d) == (old.key.x, None)
+    assert (read.properties.tags, read.properties.exportable) == ({"a": "b"}, False)
+    assert refusal(vault.get_key, "ca", "0" * 32, kind=ResourceNotFoundError) == 404
+
+    def sign(keys):
+        return keys.get_cryptography_client("ca", key_version=old.properties.version).sign
+
+    # The SDK verifies by itself, with the public half.
+    digest = os.urandom(32)
+    signature = sign(vault)("ES256", digest).signature
+    checkers = [CryptographyClient.from_jwk(key.key) for key in (old, new)]
+    assert [it.verify("ES256", digest, signature).is_valid for it in checkers] == [True, False]
+    node = client(os.environ["BOOTSEAL_IDENTITY"], KeyClient)
+    assert refusal(sign(node), "ES256", digest) == 403
+
+
 def fetch():
     ticket = parse_ticket(sys.stdin.read())
     vault = client(ticket["identities"][0])
@@ -70,4 +93,4 @@ def vectors():
     json.dump([outcome(vector) for vector in json.loads(Path(sys.argv[2]).read_text())], sys.stdout)
 
 
-{"lifecycle": lifecycle, "fetch": fetch, "vectors": vectors}[sys.argv[1]]()
+{"lifecycle": lifecycle, "keys": keys, "fetch": fetch, "vectors": vectors}[sys.argv[1]]()

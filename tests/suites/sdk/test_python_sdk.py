@@ -36,6 +36,12 @@ def test_the_life_of_a_secret(azure):
     assert azure.requests(status=401), "the SDK starts with the challenge"
 
 
+def test_a_key_signs_with_the_version_that_is_named(azure):
+    azure.set_principal("operator", attached=True)
+    sdk(azure, "keys")
+    assert [r["status"] for r in azure.requests() if r["path"].endswith("/sign")] == [200, 403]
+
+
 @pytest.mark.parametrize("mode", [[], ["--shared"]])
 def test_a_second_reader_opens_what_bootseal_seals(azure, mode):
     payload = random.Random(1).randbytes(60_000)
