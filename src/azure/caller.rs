@@ -227,6 +227,7 @@ fn well_formed(response: RawResponse, call: Call) -> Result<RawResponse, Fault> 
     #[derive(serde::Deserialize)]
     struct Shape {
         id: Option<IgnoredAny>,
+        key: Option<IgnoredAny>,
         value: Option<IgnoredAny>,
     }
     let shape = response.body().json::<Shape>();
@@ -234,7 +235,7 @@ fn well_formed(response: RawResponse, call: Call) -> Result<RawResponse, Fault> 
     if call == Call::Action && shape.is_ok() {
         return Ok(response);
     }
-    if shape.is_ok_and(|s| s.id.is_some() || s.value.is_some())
+    if shape.is_ok_and(|s| s.id.is_some() || s.key.is_some() || s.value.is_some())
         || call.removes() && response.body().is_empty()
     {
         Ok(response)

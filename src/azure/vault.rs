@@ -19,6 +19,8 @@ use crate::net::retry::Call;
 use crate::net::retry::Side;
 use crate::ticket::VaultUrl;
 
+#[cfg(feature = "controller")]
+pub mod keys;
 #[cfg(feature = "publish")]
 mod manage;
 #[cfg(feature = "publish")]
@@ -59,23 +61,13 @@ impl Vault {
         accounts: Vec<Account>,
         connections: usize,
     ) -> Result<Self, Error> {
-        let target = Target::Vault(url.clone());
-        let fail =
-            |kind, detail: &str| Error::permanent(target.clone(), side, Fault::new(kind, detail));
-        let suffix = network.suffix_of(url).ok_or_else(|| fail(Kind::Misdirected, url.host()))?;
-        let wire = network.wire(url.url(), connections.min(PARALLEL));
-        let caller = Caller::new(wire, url.url().clone(), target.clone(), suffix.scope(), accounts);
-
-        let send = Arc::new(Dispatch(caller));
-        let client_options = ClientOptions {
-            per_call_policies: vec![send.clone()],
-            transport: Some(Transport::with_policy(send.clone())),
-            ..Default::default()
-        };
+        let (send, client_options) = Dispatch::open(network, side, url, accounts, connections)?;
         let options = SecretClientOptions { client_options, ..Default::default() };
-        let client = SecretClient::new(url.url().as_str(), send, Some(options))
-            .map_err(|error| fail(Kind::Rejected, &error.to_string()))?;
-        Ok(Self { url: url.clone(), client: Arc::new(client) })
+        let client = SecretClient::new(url.url().as_str(), send, Some(options));
+        Ok(Self {
+            url: url.clone(),
+            client: Arc::new(client.map_err(|e| own_error(e, url, side))?),
+        })
     }
 
     pub fn url(&self) -> &VaultUrl {
@@ -135,13 +127,17 @@ impl Vault {
         }
     }
 
-    /// Anything but our own error is the SDK failing to read an answer, in words that may quote it.
     fn error(&self, error: azure_core::Error, budget: &Budget) -> Error {
-        error.into_downcast().unwrap_or_else(|_| {
-            let fault = Fault::new(Kind::Garbled, "JSON of another shape");
-            Error::permanent(Target::Vault(self.url.clone()), budget.side(), fault)
-        })
+        own_error(error, &self.url, budget.side())
     }
+}
+
+/// Anything but our own error is the SDK failing to read an answer, in words that may quote it.
+fn own_error(error: azure_core::Error, vault: &VaultUrl, side: Side) -> Error {
+    error.into_downcast().unwrap_or_else(|_| {
+        let fault = Fault::new(Kind::Garbled, "JSON of another shape");
+        Error::permanent(Target::Vault(vault.clone()), side, fault)
+    })
 }
 
 /// The level says so directly; a refused purge is a bare 403.
@@ -156,6 +152,31 @@ fn under(call: Call, budget: &Budget) -> ClientMethodOptions<'static> {
 
 /// Ends the SDK's pipeline before its own retries and login, which are wrong for a booting machine.
 struct Dispatch(Caller);
+
+impl Dispatch {
+    /// What an SDK client takes: its credential and its options.
+    fn open(
+        network: &Network,
+        side: Side,
+        url: &VaultUrl,
+        accounts: Vec<Account>,
+        connections: usize,
+    ) -> Result<(Arc<Self>, ClientOptions), Error> {
+        let target = Target::Vault(url.clone());
+        let misdirected =
+            || Error::permanent(target.clone(), side, Fault::new(Kind::Misdirected, url.host()));
+        let suffix = network.suffix_of(url).ok_or_else(misdirected)?;
+        let wire = network.wire(url.url(), connections.min(PARALLEL));
+        let send =
+            Arc::new(Self(Caller::new(wire, url.url().clone(), target, suffix.scope(), accounts)));
+        let options = ClientOptions {
+            per_call_policies: vec![send.clone()],
+            transport: Some(Transport::with_policy(send.clone())),
+            ..Default::default()
+        };
+        Ok((send, options))
+    }
+}
 
 #[async_trait::async_trait]
 impl Policy for Dispatch {

@@ -6,6 +6,7 @@ use kube::ResourceExt;
 use uuid::Uuid;
 
 use super::api::{Place, SealVault};
+use super::names::NamePattern;
 use super::note::{Note, Reason};
 use crate::azure::Network;
 use crate::publish::{Provision, vault_name};
@@ -25,6 +26,12 @@ pub struct AllowList {
     pub agent_urls: Vec<String>,
     /// The namespaces in which every machine is exempt.
     pub exempt_namespaces: Vec<String>,
+    /// The vaults in which a policy may have CA keys made.
+    pub ca_vaults: Vec<VaultUrl>,
+    /// The names and addresses that may be in a control plane's certificates.
+    pub certificate_names: Vec<NamePattern>,
+    /// The principal ID of the signer's identity, which must write to a vault that is made.
+    pub signer: Option<Uuid>,
 }
 
 pub fn invalid<E: Display>(field: &str) -> impl FnOnce(E) -> Note {
@@ -39,7 +46,17 @@ impl AllowList {
     /// One that allows nothing yet.
     pub fn new(network: Network) -> Self {
         let (vaults, subscriptions, agent_urls, exempt_namespaces) = Default::default();
-        Self { network, vaults, subscriptions, agent_urls, exempt_namespaces }
+        let (ca_vaults, certificate_names, signer) = Default::default();
+        Self {
+            network,
+            vaults,
+            subscriptions,
+            agent_urls,
+            exempt_namespaces,
+            ca_vaults,
+            certificate_names,
+            signer,
+        }
     }
 
     /// A made vault's name is derived, never chosen: a policy could otherwise have its own
@@ -75,6 +92,14 @@ impl AllowList {
             ));
         }
         Ok(made)
+    }
+
+    pub(super) fn ca_vault(&self, name_or_url: &str) -> Result<VaultUrl, Note> {
+        let vault = self.network.vault(name_or_url).map_err(invalid("externalCA.vault"))?;
+        match self.ca_vaults.contains(&vault) {
+            true => Ok(vault),
+            false => Err(not_allowed(format_args!("the vault {vault}"), "caVaults")),
+        }
     }
 
     /// Checks a vault that a record or a stub names. `made` are its namespace's own.

@@ -14,15 +14,18 @@ use kube::runtime::events::{self, EventType, Recorder, Reporter};
 use kube::{Api, Resource, ResourceExt};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
 
 use super::api::{
-    FINALIZER, PAYLOAD, PREVIOUS, Seal, SealBinding, SealPolicy, SealVault, VALUE, WRITER,
+    FINALIZER, PAYLOAD, PREVIOUS, Seal, SealAuthority, SealBinding, SealPolicy, SealVault, VALUE,
+    WRITER,
 };
 use super::kind::Kind;
+use super::kubeadm::lacks_ca_keys;
 use super::lock;
 use super::note::{Note, Reason};
-use super::view::Given;
+use super::view::{Given, data};
 use crate::{Exit, Explain};
 
 const PARALLEL: usize = 16;
@@ -119,6 +122,9 @@ impl Client {
             Kind::SealPolicy => return Ok(ApiResource::erase::<SealPolicy>(&())),
             Kind::Seal => return Ok(ApiResource::erase::<Seal>(&())),
             Kind::SealVault => return Ok(ApiResource::erase::<SealVault>(&())),
+            Kind::SealAuthority => return Ok(ApiResource::erase::<SealAuthority>(&())),
+            Kind::KubeadmConfig => "bootstrap.cluster.x-k8s.io",
+            Kind::KubeadmControlPlane => "controlplane.cluster.x-k8s.io",
             Kind::Cluster | Kind::Machine | Kind::MachinePool => "cluster.x-k8s.io",
             Kind::AzureMachine | Kind::AzureMachinePool => "infrastructure.cluster.x-k8s.io",
         };
@@ -230,7 +236,14 @@ impl Client {
         let writer = secret.annotations().get(WRITER).filter(|_| keep_writer);
         // Plaintext in `value` was written without a hold, and so after the payload that was held.
         let is_plain = Given::by(secret) == Given::Plain;
-        let newest = &secret.data["data"][if is_plain { VALUE } else { PAYLOAD }];
+        let key = if is_plain { VALUE } else { PAYLOAD };
+        if data(secret, key).is_some_and(|payload| lacks_ca_keys(&payload)) {
+            let name = secret.name_any();
+            return Err(Error::new(format_args!(
+                "Secret {name} is for an external CA, and is never released"
+            )));
+        }
+        let newest = &secret.data["data"][key];
         let patch = json!({
             "metadata": {"annotations": {WRITER: writer}},
             "data": {VALUE: newest, PAYLOAD: null, PREVIOUS: null},
@@ -260,7 +273,8 @@ impl Client {
             type_,
             reason: note.reason.to_string(),
             note: Some(note.message[..note.message.floor_char_boundary(MAX_NOTE)].into()),
-            action: "Protect".into(),
+            // Events that differ only in their note would be counted as the first one again.
+            action: format!("Protect-{}", hex::encode(&Sha256::digest(&note.message)[..4])),
             secondary: None,
         };
         if let Err(error) = self.call(self.recorder.publish(&event, about)).await {

@@ -18,11 +18,13 @@ use sha2::{Digest, Sha256};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use zeroize::Zeroizing;
 
+use super::kubeadm::{lacks_ca_keys, strip};
 use super::lock;
 use super::note::{Note, Reason};
 use super::turns::Turns;
 use crate::Payload;
-use crate::payload::{Format, Inspection, inspect};
+use crate::format::leaves::PKI;
+use crate::payload::{Format, inspect};
 
 const CHILDREN: usize = 2;
 const TIME_LIMIT_SECONDS: u32 = 10;
@@ -38,13 +40,27 @@ pub struct Contents {
     /// Problems that a payload is sealed with all the same.
     pub warnings: Vec<String>,
     pub ca_keys: usize,
+    /// It is a control plane's, for an external CA. The rest describes it without its key files.
+    pub needs_certificates: bool,
 }
 
 impl Contents {
-    pub fn of(found: &mut Inspection) -> Self {
+    /// Also gives what would be sealed.
+    pub fn of(payload: &[u8]) -> (Self, Option<Payload>) {
+        let needs_certificates = lacks_ca_keys(payload);
+        let stripped = needs_certificates.then(|| strip(payload)).flatten();
+        let mut found = inspect(stripped.as_ref().map_or(payload, |text| text.as_bytes()));
         let warnings = found.tolerate().iter().map(ToString::to_string).collect();
-        let problem = found.problem.as_ref().map(ToString::to_string);
-        Self { format: found.format.to_string(), problem, warnings, ca_keys: found.ca_keys() }
+        let problem = match needs_certificates && stripped.is_none() {
+            true => Some(format!(
+                "an external CA needs a cloud-config of the kubeadm provider that has its three key \
+                 files in {PKI}, and this {} has not",
+                found.format
+            )),
+            false => found.problem.as_ref().map(ToString::to_string),
+        };
+        let (format, ca_keys) = (found.format.to_string(), found.ca_keys());
+        (Self { format, problem, warnings, ca_keys, needs_certificates }, found.into_payload().ok())
     }
 }
 
@@ -91,7 +107,8 @@ impl Inspector {
         }
     }
 
-    /// The bytes that were judged: without a byte order mark, UTF-16 or CRLF.
+    /// The bytes that were judged: without a byte order mark, UTF-16 or CRLF, and for an
+    /// external CA without its key files.
     pub async fn prepare(
         self: &Arc<Self>,
         namespace: &str,
@@ -161,7 +178,11 @@ impl Inspector {
             MEMORY_LIMIT >> 20
         ));
         let format = Format::Unknown.to_string();
-        Ok((Contents { format, problem, warnings: Vec::new(), ca_keys: 0 }, Zeroizing::default()))
+        let needs_certificates = lacks_ca_keys(payload);
+        Ok((
+            Contents { format, problem, warnings: Vec::new(), ca_keys: 0, needs_certificates },
+            Zeroizing::default(),
+        ))
     }
 
     /// It gets no credentials, and what it says in a panic may quote the payload.
@@ -178,10 +199,10 @@ pub fn serve_inspections() -> io::Result<()> {
     let (mut input, mut output) = (io::stdin().lock(), io::stdout().lock());
     while let Ok(payload) = read_frame(&mut input) {
         alarm::set(TIME_LIMIT_SECONDS);
-        let mut found = inspect(&payload);
+        let (contents, judged) = Contents::of(&payload);
         alarm::cancel();
-        write_frame(&mut output, &serde_json::to_vec(&Contents::of(&mut found))?)?;
-        write_frame(&mut output, found.into_payload().as_ref().map_or(&[], Payload::expose))?;
+        write_frame(&mut output, &serde_json::to_vec(&contents)?)?;
+        write_frame(&mut output, judged.as_ref().map_or(&[], Payload::expose))?;
     }
     Ok(())
 }

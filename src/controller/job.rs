@@ -14,6 +14,8 @@ pub enum Job {
     Policy(String),
     /// Making and removing the vault of a policy, for one of its clusters.
     Provision { policy: String, cluster: String },
+    /// The signer's work on a cluster's CAs, by its name.
+    Authority(String),
     /// Testing a vault, by its URL.
     Probe(String),
     /// Checking the roles of a vault's identities, by its URL.
@@ -36,6 +38,7 @@ impl std::fmt::Display for Job {
             Self::Provision { policy, cluster } => {
                 write!(f, "the vault of policy {policy} for cluster {cluster}")
             }
+            Self::Authority(cluster) => write!(f, "the CAs of cluster {cluster}"),
             Self::Probe(vault) => write!(f, "the test of {vault}"),
             Self::Access(vault) => write!(f, "the roles on {vault}"),
             Self::Sweep(vault) => write!(f, "the sweep of {vault}"),

@@ -1,4 +1,4 @@
-//! The kinds of object that the controller watches.
+//! The kinds of object that the controller reads.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -12,10 +12,15 @@ pub enum Kind {
     SealBinding,
     Seal,
     SealVault,
+    SealAuthority,
+    /// These two are read when needed, by the signer alone.
+    KubeadmConfig,
+    KubeadmControlPlane,
 }
 
 impl Kind {
-    pub const ALL: [Self; 10] = [
+    /// Those that are watched.
+    pub const ALL: [Self; 11] = [
         Self::Cluster,
         Self::Machine,
         Self::MachinePool,
@@ -26,6 +31,7 @@ impl Kind {
         Self::SealBinding,
         Self::Seal,
         Self::SealVault,
+        Self::SealAuthority,
     ];
 
     /// The kind of a machine, and of its VM.

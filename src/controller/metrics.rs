@@ -6,6 +6,7 @@ use prometheus_client::registry::Registry;
 
 use super::cache::Cache;
 use super::note::Reason;
+use super::status::authority::expiries;
 use crate::text::words;
 
 words! {
@@ -25,6 +26,8 @@ words! {
         Release = "release",
         Revoke = "revoke",
         Abandon = "abandon",
+        Issue = "issue",
+        Certify = "certify",
     }
 }
 
@@ -73,11 +76,25 @@ impl Metrics {
         self.failures.get_or_create(&vec![("reason", reason.to_string())]).inc();
     }
 
-    pub fn render(&self, cache: &Cache) -> String {
-        let [machines, conditions] = [(); 2].map(|()| Family::<Labels, Gauge>::default());
+    /// The signer does not repeat what the controller says of policies.
+    pub fn render(&self, cache: &Cache, is_signer: bool) -> String {
+        let [machines, conditions, expiry] = [(); 3].map(|()| Family::<Labels, Gauge>::default());
         // The leader alone reports these, so that a sum over replicas is right.
         cache.each(|namespace, known| {
-            for (name, policy) in known.policies.iter().filter(|_| self.leader.get() == 1) {
+            if is_signer || self.leader.get() != 1 {
+                return;
+            }
+            for cluster in known.authorities.keys() {
+                for (what, at) in expiries(known, cluster) {
+                    let labels = vec![
+                        ("namespace", namespace.into()),
+                        ("cluster", cluster.clone()),
+                        ("certificate", what),
+                    ];
+                    expiry.get_or_create(&labels).set(at);
+                }
+            }
+            for (name, policy) in &known.policies {
                 let Some(status) = &policy.object.status else { continue };
                 let labels = |label, value: &str| {
                     let policy = [("namespace", namespace), ("policy", name), (label, value)];
@@ -110,6 +127,7 @@ impl Metrics {
         all.register("admission_seconds", "From review to answer", self.admission_seconds.clone());
         all.register("machines", "The counts in each policy's status", machines);
         all.register("policy_condition", "Whether a policy's condition is true", conditions);
+        all.register("certificate_expiry_seconds", "When it ends, since 1970", expiry);
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &all)
             .expect("a String takes any text");

@@ -5,7 +5,7 @@
 //! webhook or no webhook. `docs/cluster-api.md` is the manual.
 //!
 //! `view`, `namespace`, `policy`, `verdict`, `admission`, `plan` and `status` decide, without I/O.
-//! `reconcile` acts on what they say.
+//! `reconcile` acts on what they say. `signer` is a program of its own, for external CAs.
 
 mod admission;
 mod allow;
@@ -16,8 +16,10 @@ mod client;
 mod inspector;
 mod job;
 mod kind;
+mod kubeadm;
 mod leader;
 mod metrics;
+mod names;
 mod namespace;
 mod note;
 mod plan;
@@ -25,6 +27,7 @@ mod policy;
 mod queue;
 mod reconcile;
 mod server;
+mod signer;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -39,6 +42,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use futures::FutureExt;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
@@ -46,6 +50,8 @@ pub use allow::AllowList;
 pub use api::definitions;
 pub use client::Error;
 pub use inspector::serve_inspections;
+pub use names::NamePattern;
+pub use signer::SignerOptions;
 pub use uninstall::{Uninstalled, uninstall};
 
 use self::cache::Cache;
@@ -92,6 +98,8 @@ pub struct Options {
     pub inspector: PathBuf,
     /// How long the webhook goes on after a stop, while its Service forgets it.
     pub drain: Duration,
+    /// With this the replica is a signer, which has no webhook and reads no payload.
+    pub signer: Option<SignerOptions>,
 }
 
 impl Options {
@@ -106,6 +114,7 @@ impl Options {
             certificate_folder,
             inspector,
             deadline: None,
+            signer: None,
             prefix: Prefix::default(),
             webhook_address: ([0; 4], 9443).into(),
             health_address: ([0; 4], 8080).into(),
@@ -141,7 +150,8 @@ pub async fn run(
     options: Options,
     stop: impl Future<Output = ()>,
 ) -> Result<(), Error> {
-    let certificate = Certificate::load(options.certificate_folder.clone())?;
+    let folder = options.signer.is_none().then(|| options.certificate_folder.clone());
+    let certificate = folder.map(Certificate::load).transpose()?;
     // A restarted pod has the same name, and must not take its former self's lead for its own.
     let host = std::env::var("HOSTNAME").unwrap_or("bootseal".into());
     let me = format!("{host}_{}", hex::encode(crate::envelope::random::<4>()));
@@ -184,7 +194,10 @@ async fn lead(replica: &Arc<Replica>, me: &str, mut stop: watch::Receiver<bool>)
             () = win => tracing::info!("leading"),
         }
         replica.metrics.leader.set(1);
-        let work = reconcile::run(Arc::clone(replica), stop.clone());
+        let work = match replica.options.signer.clone() {
+            Some(options) => signer::run(Arc::clone(replica), options, stop.clone()).boxed(),
+            None => reconcile::run(Arc::clone(replica), stop.clone()).boxed(),
+        };
         let grace = async {
             let _ = stop.wait_for(|stop| *stop).await;
             sleep(GRACE).await;

@@ -9,10 +9,10 @@ use kube::ResourceExt;
 use kube::api::DynamicObject;
 
 use super::allow::AllowList;
-use super::api::{Seal, SealBinding, SealVault};
+use super::api::{Seal, SealAuthority, SealBinding, SealVault};
 use super::job::Job;
 use super::kind::Kind;
-use super::policy::ActivePolicy;
+use super::policy::{ActivePolicy, ExternalCa};
 use super::view::{Bootstrap, Cluster, Link, Machine, SecretMeta, StubView, Vm};
 
 /// The keys of the objects that have some value in a field.
@@ -43,6 +43,7 @@ impl<K: Ord + Clone, V: Ord + Clone> Index<K, V> {
 #[derive(Clone, Debug, Default)]
 struct Indexes {
     machines_by_cluster: Index<String, Link>,
+    control_planes_by_cluster: Index<String, Link>,
     /// By their bootstrap config, and by their AzureMachine or AzureMachinePool.
     machines_by_reference: Index<Link, Link>,
     machines_by_secret: Index<String, Link>,
@@ -67,6 +68,8 @@ pub struct Namespace {
     pub bindings: BTreeMap<String, SealBinding>,
     pub seals: BTreeMap<String, Seal>,
     pub vaults: BTreeMap<String, SealVault>,
+    /// By their cluster's name.
+    pub authorities: BTreeMap<String, SealAuthority>,
     index: Indexes,
 }
 
@@ -116,6 +119,7 @@ impl Namespace {
             bindings: BTreeMap::new(),
             seals: BTreeMap::new(),
             vaults: BTreeMap::new(),
+            authorities: BTreeMap::new(),
             index: Indexes::default(),
         }
     }
@@ -130,6 +134,9 @@ impl Namespace {
                 for (machine, is_new) in swap(&mut self.machines, link, new) {
                     let (index, link) = (&mut self.index, &machine.link);
                     index.machines_by_cluster.set(&machine.cluster, link, is_new);
+                    if machine.is_control_plane() {
+                        index.control_planes_by_cluster.set(&machine.cluster, link, is_new);
+                    }
                     for reference in machine.config.iter().chain([&machine.infrastructure]) {
                         index.machines_by_reference.set(reference, link, is_new);
                     }
@@ -179,6 +186,17 @@ impl Namespace {
                     jobs.extend(self.cluster_jobs(&vault.spec.cluster_name));
                 }
             }
+            Kind::SealAuthority => {
+                let new = object
+                    .and_then(typed)
+                    .filter(|new: &SealAuthority| new.spec.cluster_name == name);
+                match &swap(&mut self.authorities, key.clone(), new)[..] {
+                    [] => {}
+                    [old, new] if old.0.spec == new.0.spec => jobs.push(Job::Status),
+                    _ => jobs = self.cluster_jobs(&key),
+                }
+            }
+            Kind::KubeadmConfig | Kind::KubeadmControlPlane => {}
             Kind::SealBinding => {
                 let new = object.and_then(typed);
                 for (binding, is_new) in swap(&mut self.bindings, key.clone(), new) {
@@ -227,6 +245,8 @@ impl Namespace {
             Kind::SealBinding => self.bindings.keys().cloned().collect(),
             Kind::Seal => self.seals.keys().cloned().collect(),
             Kind::SealVault => self.vaults.keys().cloned().collect(),
+            Kind::SealAuthority => self.authorities.keys().cloned().collect(),
+            Kind::KubeadmConfig | Kind::KubeadmControlPlane => Vec::new(),
         }
     }
 
@@ -239,6 +259,7 @@ impl Namespace {
             && self.bindings.is_empty()
             && self.seals.is_empty()
             && self.vaults.is_empty()
+            && self.authorities.is_empty()
     }
 
     pub fn all_jobs(&self) -> BTreeSet<Job> {
@@ -246,13 +267,18 @@ impl Namespace {
         let recorded = self.vaults.values().map(|vault| vault.spec.cluster_name.clone());
         let used = self.index.machines_by_cluster.0.keys().cloned();
         let sealed = self.index.seals_by_cluster.0.keys().cloned();
-        let clusters: BTreeSet<_> = named.chain(recorded).chain(used).chain(sealed).collect();
+        let clusters: BTreeSet<_> = named
+            .chain(recorded)
+            .chain(self.authorities.keys().cloned())
+            .chain(used)
+            .chain(sealed)
+            .collect();
         let jobs = clusters.iter().flat_map(|cluster| self.cluster_jobs(cluster));
         jobs.chain(self.policies.keys().cloned().map(Job::Policy)).chain([Job::Status]).collect()
     }
 
     fn cluster_jobs(&self, cluster: &String) -> Vec<Job> {
-        let mut jobs = vec![Job::Status];
+        let mut jobs = vec![Job::Status, Job::Authority(cluster.clone())];
         for machine in self.index.machines_by_cluster.get(cluster) {
             jobs.extend(self.machine_jobs(&self.machines[machine]));
         }
@@ -331,7 +357,26 @@ impl Namespace {
     /// Whether the guard refuses plaintext in this cluster, or is about to.
     pub fn guards(&self, cluster: &String) -> bool {
         self.bindings_of(cluster).next().is_some()
+            || self.authorities.contains_key(cluster)
             || self.policies.values().any(|policy| policy.guards(self, cluster))
+    }
+
+    pub fn control_planes_of(&self, cluster: &String) -> impl Iterator<Item = &Machine> + use<'_> {
+        self.index.control_planes_by_cluster.get(cluster).map(|link| &self.machines[link])
+    }
+
+    /// What the first valid policy that has the switch on asks for this cluster.
+    pub fn external_ca(&self, cluster: &str) -> Option<(&ActivePolicy, &ExternalCa)> {
+        let active = self.policies.values().filter(|policy| !policy.is_dry_run());
+        let mut selecting = active.filter(|policy| policy.selects_cluster(self, cluster));
+        selecting
+            .find_map(|policy| Some((policy, policy.spec.as_ref().ok()?.external_ca.as_ref()?)))
+    }
+
+    /// A cluster that has keys in a vault depends on the signer, whatever its policies now say.
+    pub fn needs_signer(&self, cluster: &str) -> bool {
+        self.external_ca(cluster).is_some()
+            || self.authorities.get(cluster).is_some_and(SealAuthority::has_keys)
     }
 
     pub fn has_machines_or_seals(&self, cluster: &String) -> bool {

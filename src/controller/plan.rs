@@ -65,7 +65,11 @@ pub fn step(known: &Namespace, secret: &Bootstrap) -> Step {
         }
         // Its policy and its bindings may be the first to go.
         Some(cluster) if cluster.deleting || machine.deleting => {
-            return if is_plain { Step::Release(None) } else { Step::Rest };
+            return if is_plain && !secret.needs_certificates() {
+                Step::Release(None)
+            } else {
+                Step::Rest
+            };
         }
         Some(_) => {}
     }
@@ -163,7 +167,9 @@ pub fn boots_again(known: &Namespace, machine: &Machine) -> bool {
 }
 
 pub fn seal_cleanup(known: &Namespace, seal: &Seal) -> CleanupAction {
-    let is_done = |user: &Machine| user.deleting || user.nodes > 0 && !boots_again(known, user);
+    // A control plane cannot come back from a wiped disk, so its certificates' keys need not stay.
+    let stays = |user: &Machine| boots_again(known, user) && seal.spec.certificates.is_none();
+    let is_done = |user: &Machine| user.deleting || user.nodes > 0 && !stays(user);
     let owner = known.owner_of(seal);
     let paused = known.is_paused(&seal.spec.cluster_name) || owner.is_some_and(|m| m.paused);
     // Other Machines may name the same Secret.

@@ -10,11 +10,12 @@ use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
 
 use super::allow::{AllowList, invalid, not_allowed};
-use super::api::{Node, Place, SealPolicy};
+use super::api::{self, Node, Place, SealPolicy};
 use super::namespace::Namespace;
-use super::note::Note;
+use super::note::{Note, Reason};
 use super::view::Machine;
 use crate::envelope::{Claim, Key, Name, Prefix};
+use crate::format::leaves::Ca;
 use crate::payload::Format;
 use crate::policy::Policy;
 use crate::settings::duration;
@@ -42,8 +43,15 @@ pub struct PolicySpec {
     pub identities: Vec<Identity>,
     pub node: NodeOptions,
     pub cleanup_deadline: Duration,
+    pub external_ca: Option<ExternalCa>,
     /// The most bytes that one of its stubs has.
     pub stub_size: usize,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ExternalCa {
+    pub vault: VaultUrl,
+    pub intermediates: Vec<Ca>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -172,12 +180,44 @@ impl PolicySpec {
         Ok(Self {
             stub_size: Stub::new(&sample).map_err(invalid("node"))?.expose().len() + STUB_SLACK,
             rules: rules(policy, allow)?,
+            external_ca: spec
+                .external_ca
+                .as_ref()
+                .map(|wanted| external_ca(wanted, &vault, allow))
+                .transpose()?,
             vault,
             identities: sample.identities,
             node: sample.node,
             cleanup_deadline: deadline.unwrap_or(CLEANUP_DEADLINE),
         })
     }
+}
+
+fn external_ca(
+    wanted: &api::ExternalCa,
+    of_seals: &Vault,
+    allow: &AllowList,
+) -> Result<ExternalCa, Note> {
+    let vault = allow.ca_vault(&wanted.vault)?;
+    match of_seals {
+        Vault::Existing(same) if *same == vault => {
+            return Err(invalid("externalCA.vault")(
+                "it must be another than the one that nodes read",
+            ));
+        }
+        Vault::Create(_) if allow.signer.is_none() => {
+            let message = "the signer must write to the vault that is made; the operator has not set signer.principalID";
+            return Err(Note::new(Reason::NotAllowed, message));
+        }
+        _ => {}
+    }
+    let intermediates = wanted.intermediates.iter().map(|name| name.parse());
+    Ok(ExternalCa {
+        vault,
+        intermediates: intermediates
+            .collect::<Result<_, _>>()
+            .map_err(invalid("externalCA.intermediates"))?,
+    })
 }
 
 fn rules(policy: &SealPolicy, allow: &AllowList) -> Result<Policy, Note> {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::{Body, Bytes, Incoming};
 use hyper::{Method, Request, Response, StatusCode};
@@ -32,22 +33,25 @@ static LARGE_REVIEWS: Semaphore = Semaphore::const_new(4);
 const CACHE_POLL: Duration = Duration::from_millis(5);
 
 /// Serves on a thread of its own, which no other work can delay, until the result is dropped.
+/// Without a certificate there is no webhook.
 pub async fn start(
     replica: &Arc<Replica>,
-    certificate: Certificate,
+    certificate: Option<Certificate>,
 ) -> Result<oneshot::Sender<()>, Error> {
     let (replica, (keep, dropped)) = (Arc::clone(replica), oneshot::channel::<()>());
     let (report, started) = oneshot::channel();
     let listeners = async move {
-        let addresses = [replica.options.webhook_address, replica.options.health_address];
-        let (secure, plain) = match addresses.map(listen) {
-            [Ok(secure), Ok(plain)] => (secure, plain),
-            [Err(error), _] | [_, Err(error)] => return drop(report.send(Err(error))),
+        let secure = certificate.as_ref().map(|_| listen(replica.options.webhook_address));
+        let (secure, plain) = match (secure.transpose(), listen(replica.options.health_address)) {
+            (Ok(secure), Ok(plain)) => (secure, plain),
+            (Err(error), _) | (_, Err(error)) => return drop(report.send(Err(error))),
         };
+        let webhook =
+            OptionFuture::from(secure.map(|it| serve(Arc::clone(&replica), it, certificate)));
         drop(report.send(Ok(())));
         tokio::select! {
             _ = dropped => {}
-            never = serve(Arc::clone(&replica), secure, Some(certificate)) => match never {},
+            Some(never) = webhook => match never {},
             never = serve(replica, plain, None) => match never {},
         }
     };
@@ -138,9 +142,10 @@ async fn route(replica: &Arc<Replica>, request: Request<Incoming>, secure: bool)
             unavailable("a watch is broken; see the log")
         }
         (false, &Method::GET, "/healthz" | "/readyz") => Ok((TEXT, "ok\n".into())),
-        (false, &Method::GET, "/metrics") => {
-            Ok((OPEN_METRICS, replica.metrics.render(&replica.cache)))
-        }
+        (false, &Method::GET, "/metrics") => Ok((
+            OPEN_METRICS,
+            replica.metrics.render(&replica.cache, replica.options.signer.is_some()),
+        )),
         _ => Err((StatusCode::NOT_FOUND, "no such path")),
     }
 }

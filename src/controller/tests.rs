@@ -32,10 +32,9 @@ fn allow() -> AllowList {
     let network = Network::new(Side::Operator, &settings).unwrap();
     AllowList {
         vaults: vec![network.vault("allowed").unwrap()],
-        network,
         subscriptions: vec![uuid::Uuid::nil()],
         agent_urls: vec!["https://example.com/agent".into()],
-        exempt_namespaces: Vec::new(),
+        ..AllowList::new(network)
     }
 }
 
@@ -123,7 +122,7 @@ fn add(known: &mut Namespace, kind: Kind, object: &Value) -> Vec<Job> {
 /// As the leader reads a Secret, but with the inspection in this process.
 fn read(object: &DynamicObject) -> Option<Bootstrap> {
     let (secret, payload) = Bootstrap::read(object)?;
-    let contents = payload.map(|payload| Contents::of(&mut crate::payload::inspect(&payload)));
+    let contents = payload.map(|payload| Contents::of(&payload).0);
     Some(Bootstrap { contents, ..secret })
 }
 

@@ -10,14 +10,22 @@ use kube::api::{DeleteParams, ListParams};
 use kube::{Api, ResourceExt};
 use serde::Serialize;
 
-use super::api::{CLUSTER_NAME, PAYLOAD};
+use super::api::{CA_KEY, CLUSTER_NAME, PAYLOAD};
 use super::client::{Client, Error, found};
 use super::kind::Kind;
 
 /// Longer than an API server takes to notice that admission objects are gone.
 const SETTLE: Duration = Duration::from_secs(2);
 /// The chart's guards, after the release's name.
-const GUARDS: [&str; 4] = ["", "-unlabelled", "-binding", "-binding-unlabelled"];
+const GUARDS: [&str; 7] = [
+    "",
+    "-unlabelled",
+    "-binding",
+    "-binding-unlabelled",
+    "-authority",
+    "-authority-unlabelled",
+    "-cas",
+];
 const MAX_PASSES: usize = 30;
 
 /// The outcome of [`uninstall`].
@@ -33,9 +41,20 @@ pub struct Uninstalled {
 }
 
 /// Deletes the webhook and the guards' bindings of this name, restores every `value`, and takes
-/// the finalizers off the records. It is safe to run again.
+/// the finalizers off the records. It is safe to run again. It refuses while a cluster has an
+/// external CA.
 pub async fn uninstall(admission: &str) -> Result<Uninstalled, Error> {
     let client = Client::connect("uninstall").await?;
+    let secrets =
+        client.list(Kind::Secret, None, ListParams::default().labels(CLUSTER_NAME)).await?;
+    if let Some(secret) = secrets.into_iter().find(|it| it.annotations().contains_key(CA_KEY)) {
+        return Err(Error::new(format_args!(
+            "nothing was changed: the CA keys of cluster {}/{} are in Key Vault, so no node can join \
+             it without bootseal; delete or move that cluster first",
+            secret.namespace().unwrap_or_default(),
+            secret.labels()[CLUSTER_NAME]
+        )));
+    }
     let params = DeleteParams::default();
     let guards = Api::<ValidatingAdmissionPolicyBinding>::all(client.raw.clone());
     for suffix in GUARDS {
@@ -74,6 +93,8 @@ async fn pass(client: &Client, outcome: &mut Uninstalled) -> Result<bool, Error>
         for record in records.unwrap_or_default() {
             changes.push(client.remove_finalizer(kind, &record.metadata).await);
             let field = |name: &str| record.data["spec"][name].as_str().unwrap_or("").to_owned();
+            let second = Some(field("certificates")).filter(|name| !name.is_empty());
+            outcome.seals.extend(second.map(|name| (field("vault"), name)));
             match kind {
                 Kind::Seal => outcome.seals.insert((field("vault"), field("name"))),
                 _ => outcome.vaults.insert(record.name_any()),

@@ -12,6 +12,9 @@ use super::view::{Bootstrap, Given, MAX_SECRET, Machine};
 use crate::policy::{Decision, Level, Rule, Subject};
 use crate::ticket::Identity;
 
+pub const HAS_OWN_CAS: &str = "the cluster has CAs of its own, which cannot move to Key Vault; take externalCA off \
+                               its policy, or make a new cluster";
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
     /// Seal it for these identities, which the machine has.
@@ -93,6 +96,13 @@ pub fn judge(known: &Namespace, machine: &Machine, secret: &Bootstrap) -> Verdic
     if let (Outcome::Wait(cause) | Outcome::Refuse(cause), true) = (&verdict.outcome, is_plain) {
         verdict.outcome = Outcome::Pass(Some(unprotected(cause)));
     }
+    if let (Outcome::Pass(note), true) = (&verdict.outcome, secret.needs_certificates()) {
+        let why = note.as_ref().map_or("no policy selects it".into(), ToString::to_string);
+        let message = format!(
+            "a control plane with an external CA boots only from a stub, and gets none ({why})"
+        );
+        verdict.outcome = Outcome::Refuse(Note::new(Reason::BootstrapRefused, message));
+    }
     verdict
 }
 
@@ -163,6 +173,9 @@ pub fn judge_by(
         ca_keys: secret.contents.as_ref().map_or(0, |contents| contents.ca_keys),
     });
 
+    let has_own_cas = machine.is_control_plane()
+        && (spec.external_ca.is_some() || known.external_ca(&machine.cluster).is_some())
+        && secret.contents.as_ref().is_some_and(|it| !it.needs_certificates);
     let outcome = match (decision.exempt, decision.refusal(), detached, unsealed) {
         (Some(exemption), ..) => Outcome::Pass(Some(Note::new(Reason::Exempt, exemption))),
         (_, Some(refusal), Some(why), _) if refusal.rule == Rule::Sealed => {
@@ -170,6 +183,7 @@ pub fn judge_by(
         }
         (_, Some(refusal), ..) => Outcome::Refuse(Note::new(Reason::BootstrapRefused, refusal)),
         (.., Some(why)) => Outcome::Pass(Some(Note::new(Reason::Unprotected, why))),
+        _ if has_own_cas => Outcome::Refuse(Note::new(Reason::HasOwnCas, HAS_OWN_CAS)),
         _ => Outcome::Seal(identities),
     };
     Verdict { outcome, decided: Some((policy.name(), Arc::clone(spec), decision)) }

@@ -1,6 +1,8 @@
 //! What bootseal stores and sends. `docs/format.md` is the specification. No I/O, and no clock.
 
 pub mod envelope;
+#[cfg(any(feature = "node", feature = "controller"))]
+pub mod leaves;
 pub mod payload;
 #[cfg_attr(not(feature = "node"), allow(dead_code, reason = "a stub prints only its start"))]
 pub mod report;

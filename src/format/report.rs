@@ -65,6 +65,8 @@ words! {
         HandOff = "hand-off",
         /// The user data has several different stubs.
         SeveralStubs = "several-stubs",
+        /// A control plane's certificates have not come, or are not this machine's.
+        Certificates = "certificates",
         /// A module or script has been running for a long time.
         Stalled = "stalled",
         /// cloud-init stopped before the end of a module, or of its last stage.

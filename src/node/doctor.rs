@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::handoff::cloud_init::CloudInit;
 use super::handoff::{Activity, Given};
 use super::sight::{Depth, Sight};
-use super::store::{Removal, Seal};
+use super::store::{Certificates, Removal, Seal};
 use super::{Agent, Cause, Error, Fetcher, Phase, host};
 use crate::azure::budget::Budget;
 use crate::azure::{self, Kind, Network};
@@ -42,6 +42,8 @@ words! {
         Rights = "rights",
         /// Every chunk is there and whole, and the envelope opens.
         Chunks = "chunks",
+        /// A control plane has the certificates of its second envelope.
+        Certificates = "certificates",
         /// cloud-init has applied all of the payload.
         Payload = "payload",
         /// The secrets are deleted, or kept on purpose.
@@ -163,6 +165,23 @@ impl Agent {
             check_cloud_init(&sight, found)?;
             check_vault(&network, &fetcher, &ticket, found).await?;
         }
+        match status.certificates {
+            Some(Certificates::Written) => {
+                found.add(Link::Certificates, Verdict::Ok, "checked and written")
+            }
+            Some(Certificates::Awaited) => {
+                let problem =
+                    sight.problem.clone().unwrap_or_else(|| Error::NoCertificatesYet.problem());
+                return Err((Link::Certificates, problem.failure));
+            }
+            Some(Certificates::Missed) => {
+                let message = "the wait for them was cut short, so kubeadm has not run";
+                let hint = "cloud-init does not try again; delete the Machine to get another";
+                return Err((Link::Certificates, Failure::new(Exit::BadData, message, hint)));
+            }
+            None => {}
+        }
+
         let link_of = |cause| match cause {
             Cause::UserData => Link::CustomData,
             _ if status.state == Phase::Retired => Link::Secrets,
@@ -283,7 +302,7 @@ fn link_of(error: &azure::Error) -> Link {
 impl fmt::Display for Diagnosis {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for Check { link, verdict, detail, remedy } in &self.checks {
-            writeln!(f, "{verdict:<8} {link:<11} {}", printable(detail))?;
+            writeln!(f, "{verdict:<8} {link:<12} {}", printable(detail))?;
             remedy.iter().try_for_each(|remedy| writeln!(f, "remedy: {}", printable(remedy)))?;
         }
         Ok(())

@@ -60,6 +60,15 @@ pub enum Error {
     /// Other machines need a shared seal.
     #[error("the ticket is shared, and other machines need its secrets")]
     Shared,
+    /// The ticket does not require an external CA.
+    #[error("this machine's stub has no second envelope of certificates")]
+    NoCertificatesDue,
+    /// The signer has not published the second envelope.
+    #[error("this control plane's certificates are not in the vault yet")]
+    NoCertificatesYet,
+    /// The second envelope is authentic, and must not be used here.
+    #[error("this control plane's certificates are refused: {}", printable(.0))]
+    WrongCertificates(String),
     /// The work is done but for the deletion.
     #[error("the payload is in place, but its secrets are not deleted: {0}")]
     NotDeleted(azure::Error),
@@ -91,6 +100,9 @@ impl Error {
             Self::NotTaken(_) | Self::WouldRunTwice(_) => Cause::HandOff,
             Self::SeveralStubs(_) => Cause::SeveralStubs,
             Self::ShutDown => Cause::Vault,
+            Self::NoCertificatesDue | Self::NoCertificatesYet | Self::WrongCertificates(_) => {
+                Cause::Certificates
+            }
         };
         Problem { cause, failure: Failure::of(self) }
     }
@@ -120,8 +132,9 @@ impl Explain for Error {
                 Exit::BadData
             }
             Self::File(_) | Self::Program { .. } => Exit::System,
-            Self::Unfinished | Self::ShutDown => Exit::TryAgain,
-            Self::Shared => Exit::Usage,
+            Self::Unfinished | Self::ShutDown | Self::NoCertificatesYet => Exit::TryAgain,
+            Self::WrongCertificates(_) => Exit::BadData,
+            Self::Shared | Self::NoCertificatesDue => Exit::Usage,
             Self::Settings(_)
             | Self::NoCloudInit
             | Self::WouldRunTwice(_)
@@ -152,6 +165,15 @@ impl Explain for Error {
             Self::WouldRunTwice(_) => "put that data in the payload, and give the machine the stub",
             Self::AlreadyApplied => "cloud-init applies user data once; make a new machine",
             Self::Shared => "leave out --delete; `bootseal revoke` ends a shared stub",
+            Self::NoCertificatesDue => {
+                "the controller adds this command to the payloads that need it"
+            }
+            Self::NoCertificatesYet => {
+                "see the Events of this Machine, and the pods of bootseal's signer"
+            }
+            Self::WrongCertificates(_) => {
+                "kubeadm has not run; compare the AzureMachine's addresses, or delete the Machine"
+            }
             Self::NotDeleted(_) => "delete them with `bootseal revoke`, or run this again",
         }))
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
+use std::net::IpAddr;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -28,6 +29,7 @@ const WATCHER: &str = "bootseal-watch.service";
 pub trait Host: Send + Sync {
     fn network(&self, settings: &Settings) -> Result<Network, settings::Error>;
     fn trusted_roots(&self) -> Option<Roots>;
+    fn name_and_addresses(&self) -> Result<(String, Vec<IpAddr>), Error>;
     /// On the clock that Python calls monotonic.
     fn uptime(&self) -> Duration;
     /// Those of `units` that are starting or stopping, or waiting to.
@@ -90,6 +92,19 @@ impl Host for System {
 
     fn trusted_roots(&self) -> Option<Roots> {
         Roots::usable(crate::net::tls::system_roots())
+    }
+
+    fn name_and_addresses(&self) -> Result<(String, Vec<IpAddr>), Error> {
+        let fail = || failed("read", "the host's name and addresses".as_ref());
+        let addresses = nix::ifaddrs::getifaddrs().map_err(fail())?.filter_map(|interface| {
+            let address = interface.address?;
+            let v4 = address.as_sockaddr_in().map(|v4| v4.ip().into());
+            v4.or(address.as_sockaddr_in6().map(|v6| v6.ip().into()))
+        });
+        Ok((
+            nix::unistd::gethostname().map_err(fail())?.to_string_lossy().into(),
+            addresses.collect(),
+        ))
     }
 
     fn uptime(&self) -> Duration {

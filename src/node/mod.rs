@@ -3,6 +3,7 @@
 //! Each command looks at the machine (`sight`), asks the `plan` what to do, and has the `executor`
 //! do it, until nothing is left. The `store` keeps the state, and `handoff` speaks to cloud-init.
 
+mod certificates;
 mod disk;
 mod doctor;
 mod error;
@@ -25,7 +26,7 @@ pub use crate::azure::fetcher::Fetcher;
 pub use doctor::{Check, Diagnosis, Link, Verdict};
 pub use error::Error;
 pub use status::Status;
-pub use store::{Event, Problem, Secrets};
+pub use store::{Certificates, Event, Problem, Secrets};
 
 use self::disk::Root;
 use self::host::{Host, System};

@@ -9,7 +9,7 @@ use super::handoff::cloud_init::CloudInit;
 use super::handoff::{Activity, Given};
 use super::plan::{self, Scripts, Unit};
 use super::sight::{Depth, Sight};
-use super::store::{End, Event, Problem, Removal, Secrets};
+use super::store::{Certificates, End, Event, Problem, Removal, Secrets};
 use super::{Agent, Cause, Error, Phase, disk};
 use crate::envelope::{Generation, Name};
 use crate::format::report::Report;
@@ -32,6 +32,9 @@ pub struct Status {
     pub generation: Option<Generation>,
     /// What has become of the secrets.
     pub secrets: Option<Secrets>,
+    /// For a control plane whose CA keys stay in Key Vault.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub certificates: Option<Certificates>,
     /// The kind of the first problem.
     pub cause: Option<Cause>,
     /// The first problem.
@@ -119,6 +122,7 @@ impl Agent {
             name: state.name().cloned(),
             generation: state.seal.as_ref().and_then(|seal| seal.generation),
             secrets: (phase != Phase::Unsealed).then(|| state.secrets.clone()),
+            certificates: self.certificates_step(state, phase),
             cause: problems.first().map(|problem| problem.cause),
             last_error: problems.first().map(|problem| problem.failure.clone()),
             problems,
@@ -169,6 +173,7 @@ impl Agent {
                 "the next boot goes on",
             ));
         } else if phase == Phase::Applying
+            && self.certificates_step(state, phase) != Some(Certificates::Awaited)
             && silent >= STALL[0]
             && silent >= patience().map_or(STALL[1], |set| set.min(STALL[1]))
         {
@@ -210,6 +215,9 @@ impl Agent {
         let revoke = "`bootseal revoke` deletes the secrets";
         match phase {
             Phase::Unsealed => "nothing".into(),
+            Phase::Applying if self.certificates_step(state, phase) == Some(Certificates::Awaited) => {
+                "kubeadm runs once the signer has published this machine's certificates".into()
+            }
             Phase::Applying => format!(
                 "wait for cloud-init: {}; see {}",
                 self.progress(sight).0,
@@ -275,6 +283,7 @@ impl fmt::Display for Status {
         line("state", &self.state.to_string())?;
         self.name.iter().try_for_each(|name| line("seal", name.as_str()))?;
         self.secrets.iter().try_for_each(|secrets| line("secrets", &secrets.to_string()))?;
+        self.certificates.iter().try_for_each(|state| line("certs", &state.to_string()))?;
         for Problem { failure, .. } in &self.problems {
             line("error", &failure.message)?;
             failure.hint.iter().try_for_each(|hint| line("hint", hint))?;

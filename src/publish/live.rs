@@ -6,6 +6,7 @@ use super::tags::{Marked, Tags};
 use super::{Error, Publisher, SealOptions, Sealed};
 use crate::envelope::{Generation, Head, Name};
 use crate::payload::inspect;
+use crate::text::Invalid;
 use crate::{Failure, Payload, Ticket};
 
 /// What a machine would get from a stub now. The payload and its generation are authenticated.
@@ -73,6 +74,12 @@ impl Publisher {
         ttl: Option<Duration>,
         deliver: impl FnOnce(&Sealed) -> Result<(), Failure>,
     ) -> Result<Sealed, Error> {
+        if !ticket.requires.is_empty() {
+            return Err(Invalid::new(
+                "a second envelope hangs on this stub's key; replace its machine instead",
+            )
+            .into());
+        }
         let live = self.verify(ticket).await?;
         if live.is_expired && ttl.is_none() {
             return Err(Error::Expired);

@@ -11,6 +11,7 @@ use crate::azure::budget::Budget;
 use crate::azure::{Kind, Removal};
 use crate::envelope::{Head, Mode, Name, Pin};
 use crate::net::retry::Call;
+use crate::ticket::Requirement;
 
 pub type Inventory = BTreeMap<Name, Vec<String>>;
 
@@ -88,12 +89,19 @@ impl Publisher {
     }
 
     /// Revokes a one-machine seal by its ticket's pin, which needs no listing even if it is gone.
+    /// A control plane's certificates, which the same ticket opens, go with it.
     pub async fn revoke_ticket(&self, ticket: &crate::Ticket) -> Result<Removal, Error> {
         let name = &ticket.claim.name;
-        match ticket.claim.pin.filter(|_| ticket.vault == *self.vault()) {
-            Some(pin) => self.revoke_pinned(name, pin).await,
-            None => self.revoke(name).await,
+        let mut removal = match ticket.claim.pin.filter(|_| ticket.vault == *self.vault()) {
+            Some(pin) => self.revoke_pinned(name, pin).await?,
+            None => self.revoke(name).await?,
+        };
+        if ticket.requires.contains(&Requirement::ExternalCa) {
+            let second = self.revoke(&ticket.claim.of_certificates().name).await?;
+            removal.deleted += second.deleted;
+            removal.not_purged = removal.not_purged.or(second.not_purged);
         }
+        Ok(removal)
     }
 
     /// Whether a one-machine seal is known to be gone, with nothing left that could be recovered.
@@ -107,6 +115,12 @@ impl Publisher {
     /// Deletes and purges one generation, by the names of its secrets.
     pub(crate) async fn revoke_pinned(&self, name: &Name, pin: Pin) -> Result<Removal, Error> {
         Ok(self.vault.remove(&pin.secrets(name), Duration::ZERO, &self.budget()).await?)
+    }
+
+    /// Whether the vault itself says that it has no such head.
+    #[cfg(feature = "controller")]
+    pub(crate) async fn lacks(&self, name: &Name) -> Result<bool, Error> {
+        Ok(matches!(self.head(name, &self.budget()).await?, Found::Nothing))
     }
 
     /// Reads a head afresh.

@@ -1,5 +1,6 @@
 //! Writing a new seal.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
@@ -10,7 +11,7 @@ use super::{Error, Publisher};
 use crate::azure::budget::Budget;
 use crate::envelope::{self, Claim, Envelope, Key, Mode, Name, Prefix};
 use crate::text::Invalid;
-use crate::ticket::{Identity, NodeOptions, Ticket};
+use crate::ticket::{Identity, NodeOptions, Requirement, Ticket};
 use crate::{Failure, Payload, Stub};
 
 /// Well under the hour after which a sweep takes a chunk without a head for garbage.
@@ -114,6 +115,16 @@ impl Publisher {
         payload: &Payload,
         options: &SealOptions,
     ) -> Result<Upload, Error> {
+        self.prepare_under(Key::random(), BTreeSet::new(), payload, options)
+    }
+
+    pub(crate) fn prepare_under(
+        &self,
+        key: Key,
+        requires: BTreeSet<Requirement>,
+        payload: &Payload,
+        options: &SealOptions,
+    ) -> Result<Upload, Error> {
         if options.identities.is_empty() {
             return Err(Invalid::new("a seal needs at least one identity").into());
         }
@@ -122,7 +133,6 @@ impl Publisher {
         self.enforce(payload)?;
 
         let name = options.name.clone().unwrap_or_else(|| Name::random(self.prefix_for(options)));
-        let key = Key::random();
         let envelope = envelope::seal(payload, &name, &key, options.mode)?;
         let tags = Tags {
             owner: self.owner.clone(),
@@ -144,7 +154,7 @@ impl Publisher {
                 pin: (options.mode == Mode::OneMachine).then_some(envelope.pin),
             },
             node: options.node.clone(),
-            requires: Default::default(),
+            requires,
         };
         let sealed = Sealed { stub: Stub::new(&ticket)?, ticket, chunks: envelope.pin.chunks };
         Ok(Upload { sealed, envelope, tags })

@@ -10,7 +10,7 @@ const ROWS: &[&[&str]] = &[
     &["text"],
     &["format/payload", "policy"],
     &["format/envelope"],
-    &["format/ticket", "format/report"],
+    &["format/ticket", "format/report", "format/leaves"],
     &["guest", "net", "files"],
     &["azure"],
     &["settings"],

@@ -16,6 +16,11 @@ allow:
   subscriptions: []
   # Where machines may download the agent from.
   agentURLs: []
+  # Vaults in which a cluster's CA keys may be made. With any, the signer is installed.
+  caVaults: []
+  # What may be in a control plane's certificates: addresses, ranges and DNS names. In a name, *
+  # stands for any part of one label, and {namespace} and {cluster} for the tenant's own.
+  certificateNames: []
 
 # Namespaces in which every machine is exempt.
 exemptNamespaces: []
@@ -29,6 +34,16 @@ azure:
   cloud: public
   # A Secret of further variables, such as AZURE_CLIENT_SECRET.
   existingSecret: ""
+
+# It signs with the keys in allow.caVaults, under a federated identity of its own.
+# See docs/external-ca.md.
+signer:
+  clientID: ""
+  # Needed only for policies with vault.create.
+  principalID: ""
+  replicas: 2
+  # See `bootseal-controller sign --help`.
+  extraArgs: []
 
 admission:
   # The namespaces in which policies take effect; by default all.

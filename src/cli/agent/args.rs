@@ -36,6 +36,8 @@ pub enum Action {
     },
     /// Stay in the background for a shutdown, a stall or a deletion to retry; `boot` starts this
     Watch,
+    /// Wait for a control plane's certificates, check and write them; its payload calls this
+    Certificates,
     /// Fetch and verify a payload to a file, without cloud-init
     Fetch {
         /// A ticket or a whole stub; - is standard input

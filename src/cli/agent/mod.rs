@@ -46,6 +46,7 @@ async fn act(action: Action, matches: &ArgMatches) -> Outcome {
                 .map_err(|error| Failure::new(Exit::System, error, "check `ulimit -n`"))?;
             agent.watch(terminate.recv()).await?
         }
+        Action::Certificates => agent.certificates().await?,
         Action::Run { ticket } => {
             agent.run(ticket.as_deref().map(read_ticket).transpose()?).await?
         }

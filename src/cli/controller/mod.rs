@@ -4,10 +4,11 @@ mod args;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use crate::Exit;
 use crate::azure::{self, Network};
-use crate::controller::{self, AllowList, Options};
+use crate::controller::{self, AllowList, Options, SignerOptions};
 use crate::settings::{Login, Settings, Side};
 use crate::text::{count, printable};
 use clap::{ArgMatches, CommandFactory, FromArgMatches};
@@ -17,7 +18,7 @@ use tracing_subscriber::prelude::*;
 use crate::Failure;
 use crate::cli::log::{Lines, ours};
 use crate::cli::{self, Outcome};
-use args::{Action, Args, Run};
+use args::{Action, Args, Replica, Run};
 
 /// Settings of the command line that here are each policy's own.
 const PER_POLICY: [&str; 4] = ["vault", "identity", "owner", "no-ca-keys"];
@@ -32,7 +33,36 @@ pub fn main() -> ExitCode {
     tracing_subscriber::registry().with(ours(matches.get_flag("verbose"))).with(lines).init();
     cli::finish(async {
         match args.action {
-            Action::Run(args) => run(*args, &matches).await,
+            Action::Run(args) => {
+                let Run {
+                    certificates,
+                    webhook_address,
+                    sweep_interval,
+                    join_timeout,
+                    admission_wait,
+                    replica,
+                } = *args;
+                let own = |default: Options| Options {
+                    certificate_folder: certificates,
+                    webhook_address: webhook_address.unwrap_or(default.webhook_address),
+                    sweep_interval: sweep_interval.unwrap_or(default.sweep_interval),
+                    join_timeout: join_timeout.unwrap_or(default.join_timeout),
+                    admission_wait: admission_wait.unwrap_or(default.admission_wait),
+                    ..default
+                };
+                run(replica, &matches, own).await
+            }
+            Action::Sign(args) => {
+                let kubelet_life =
+                    args.kubelet_certificate_life.unwrap_or(SignerOptions::default().kubelet_life);
+                let own = |default| Options {
+                    signer: Some(SignerOptions { kubelet_life }),
+                    lease: "bootseal-signer".into(),
+                    drain: Duration::ZERO,
+                    ..default
+                };
+                run(args.replica, &matches, own).await
+            }
             Action::Uninstall { admission, json } => uninstall(&admission, json).await,
             Action::Inspect => controller::serve_inspections().map(|()| 0).map_err(system),
             Action::Crds => Ok(cli::print(controller::definitions()).map(|()| 0)?),
@@ -44,7 +74,8 @@ fn system(error: io::Error) -> Failure {
     Failure::new(Exit::System, error, "check the limits of the pod")
 }
 
-async fn run(args: Run, matches: &ArgMatches) -> Outcome {
+/// `own` sets the options of the controller, or of the signer.
+async fn run(args: Replica, matches: &ArgMatches, own: impl FnOnce(Options) -> Options) -> Outcome {
     if let Some(name) = PER_POLICY.iter().find(|name| matches.contains_id(name)) {
         let message = format!("--{name} does not apply to the controller");
         return Err(Failure::new(Exit::Usage, message, "each SealPolicy has its own"));
@@ -54,27 +85,29 @@ async fn run(args: Run, matches: &ArgMatches) -> Outcome {
         .or(Settings::from_env(Side::Operator)?)
         .or(file.unwrap_or_default());
     let network = Network::new(Side::Operator, &settings)?;
-    let vaults = args.allow_vault.iter().map(|vault| {
-        network.vault(vault).map_err(|error| {
-            let message = format!("--allow-vault {}: {error}", printable(vault));
-            Failure::new(Exit::Usage, message, "name each vault exactly; there are no patterns")
-        })
-    });
-    let vaults = vaults.collect::<Result<_, _>>()?;
+    let vaults = |flag: &str, names: &[String]| {
+        let resolve = |vault: &String| {
+            network.vault(vault).map_err(|error| {
+                let message = format!("--{flag} {}: {error}", printable(vault));
+                Failure::new(Exit::Usage, message, "name each vault exactly; there are no patterns")
+            })
+        };
+        names.iter().map(resolve).collect::<Result<Vec<_>, _>>()
+    };
+    let (ca_vaults, vaults) = (
+        vaults("allow-ca-vault", &args.allow_ca_vault)?,
+        vaults("allow-vault", &args.allow_vault)?,
+    );
     let credential = azure::login(&network, settings.credential.unwrap_or(Login::Auto));
     let default =
-        Options::new(credential, args.certificates, std::env::current_exe().map_err(system)?);
+        own(Options::new(credential, Default::default(), std::env::current_exe().map_err(system)?));
     let options = Options {
         deadline: settings.deadline,
         prefix: settings.prefix.unwrap_or(default.prefix),
-        webhook_address: args.webhook_address.unwrap_or(default.webhook_address),
         health_address: args.health_address.unwrap_or(default.health_address),
         lease: args.lease.unwrap_or(default.lease),
         lease_duration: args.lease_duration.unwrap_or(default.lease_duration),
         check_interval: args.check_interval.unwrap_or(default.check_interval),
-        sweep_interval: args.sweep_interval.unwrap_or(default.sweep_interval),
-        join_timeout: args.join_timeout.unwrap_or(default.join_timeout),
-        admission_wait: args.admission_wait.unwrap_or(default.admission_wait),
         drain: args.drain.unwrap_or(default.drain),
         ..default
     };
@@ -84,6 +117,9 @@ async fn run(args: Run, matches: &ArgMatches) -> Outcome {
         subscriptions: args.allow_subscription,
         agent_urls: args.allow_agent_url,
         exempt_namespaces: args.exempt_namespace,
+        ca_vaults,
+        certificate_names: args.allow_certificate_name,
+        signer: args.signer_principal,
     };
 
     let listen = |kind| signal(kind).map_err(system);

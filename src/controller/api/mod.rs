@@ -3,12 +3,13 @@
 //! So a field is never removed or given another meaning, a new one is optional, and words are
 //! kept as strings: an older controller then refuses one policy, and not the whole list.
 
+mod authority;
 mod policy;
 mod records;
 
 use kube::CustomResourceExt;
 
-pub use self::{policy::*, records::*};
+pub use self::{authority::*, policy::*, records::*};
 
 /// The key of a bootstrap Secret that the infrastructure provider reads.
 pub const VALUE: &str = "value";
@@ -33,10 +34,19 @@ pub const PROBE_MARK: &str = "capi.bootseal/hold";
 /// Cluster API's label for all that belongs to a cluster.
 pub const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
 
+/// Cluster API's label on the Machines of a control plane.
+pub const CONTROL_PLANE: &str = "cluster.x-k8s.io/control-plane";
+/// On a Secret that the signer made: the version of the key in Key Vault that it stands for.
+pub const CA_KEY: &str = "capi.bootseal/ca-key-version";
+/// What Cluster API gets for a CA's key. It has nothing that a bootstrap format would escape.
+pub const PLACEHOLDER: &str = "bootseal-keeps-this-key-in-azure-key-vault";
+
 /// The CustomResourceDefinitions, as the chart's `crds/bootseal.yaml` has them.
 pub fn definitions() -> String {
     let mut text = String::from("# Written by `bootseal-controller crds`. Do not edit.\n");
-    for mut definition in [SealPolicy::crd(), SealBinding::crd(), Seal::crd(), SealVault::crd()] {
+    for mut definition in
+        [SealPolicy::crd(), SealBinding::crd(), Seal::crd(), SealVault::crd(), SealAuthority::crd()]
+    {
         // clusterctl moves only kinds with the first label. A record follows its owner. A policy
         // has none, so that it outlives its Cluster and still protects the next of that name.
         let labels = definition.metadata.labels.get_or_insert_default();

@@ -55,8 +55,21 @@ pub struct SealPolicySpec {
     pub exemptions: Option<Exemptions>,
     /// Settings that travel to the machine in its stub.
     pub node: Option<Node>,
+    /// Keeps the keys of a new cluster's three CAs in Key Vault.
+    #[serde(rename = "externalCA")]
+    pub external_ca: Option<ExternalCa>,
     /// How long a failing clean-up may delay a deletion, such as 30m; by default 1h.
     pub cleanup_deadline: Option<String>,
+}
+
+/// Where a cluster's CA keys are.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ExternalCa {
+    /// The name or URL of a vault in the operator's allow.caVaults.
+    pub vault: String,
+    /// The CAs whose certificates you supply: cluster, etcd or front-proxy. The others sign their own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub intermediates: Vec<String>,
 }
 
 /// An existing vault, or one to create.
@@ -144,7 +157,7 @@ pub struct Agent {
 pub struct PolicyStatus {
     /// The generation of the spec that this describes.
     pub observed_generation: i64,
-    /// Ready, VaultReachable and AdmissionActive.
+    /// Ready, VaultReachable and AdmissionActive; with externalCA, CAReady and CertificatesFresh too.
     pub conditions: Vec<Condition>,
     /// The vault's URL.
     pub vault: String,

@@ -69,6 +69,12 @@ pub struct SealSpec {
     pub vault: String,
     /// The seal's name in the vault.
     pub name: String,
+    /// The name of a control plane's second envelope, which has its certificates.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub certificates: Option<String>,
+    /// The node, the address and the half day for which the signer has published them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub certified: Option<String>,
     /// How long a failing clean-up may delay this record's deletion.
     pub cleanup_deadline_seconds: i64,
 }

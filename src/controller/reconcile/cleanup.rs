@@ -51,17 +51,22 @@ async fn retire(
     if cx.cache.read(namespace, |known| awaits_successor(known, cached)) {
         return removal.transpose().map(drop);
     }
-    let what = format!("the seal {} in {}", spec.name, spec.vault);
+    let second = spec.certificates.as_ref().map(|name| format!(", with {name},"));
+    let what = format!("the seal {}{} in {}", spec.name, second.unwrap_or_default(), spec.vault);
     let record = (Kind::Seal, &seal.metadata, spec.cleanup_deadline_seconds);
     conclude(cx, record, &about, &what, removal).await
 }
 
 async fn revoke(cx: &Context, namespace: &str, seal: &Seal) -> Result<Note, Note> {
-    let name = seal.spec.name.parse().map_err(|error| Note::new(Reason::BadRecord, error))?;
     let vault = cx.admit(namespace, &seal.spec.vault)?;
-    let removal = cx.publisher(&vault)?.revoke(&name).await?;
+    let mut not_purged = None;
+    // In this order: a signer that uploads meanwhile then finds the first gone, and undoes that.
+    for name in [&seal.spec.name].into_iter().chain(&seal.spec.certificates) {
+        let name = name.parse().map_err(|error| Note::new(Reason::BadRecord, error))?;
+        not_purged = not_purged.or(cx.publisher(&vault)?.revoke(&name).await?.not_purged);
+    }
     cx.metrics.acted(Action::Revoke);
-    let rest = removal.not_purged.map(|why| format!(", and can be recovered: {why}"));
+    let rest = not_purged.map(|why| format!(", and can be recovered: {why}"));
     let message = format!("the bootstrap data is deleted from {vault}");
     Ok(Note::new(Reason::CleanedUp, message + &rest.unwrap_or_default()))
 }

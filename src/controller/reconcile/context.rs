@@ -25,7 +25,7 @@ use crate::ticket::VaultUrl;
 const CHECK_DEADLINE: Duration = Duration::from_secs(10);
 
 /// Its locks may be taken under the cache's, and never the other way round.
-pub(super) struct Context {
+pub(in crate::controller) struct Context {
     replica: Arc<Replica>,
     queue: mpsc::UnboundedSender<Key>,
     publishers: Mutex<HashMap<VaultUrl, Publisher>>,

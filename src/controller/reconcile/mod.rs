@@ -21,7 +21,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::ObjectMeta;
 use tokio::sync::{mpsc, watch};
 
-use self::context::Context;
+pub(super) use self::context::{Context, owner};
 use super::Replica;
 use super::api::{CLUSTER_NAME, FINALIZER};
 use super::job::{Job, Key};
@@ -69,6 +69,7 @@ impl Reconcilers {
                 let user = (namespace.into(), policy.clone(), cluster.clone());
                 self.provisions.reconcile(cx, &self.vaults, user).boxed()
             }
+            Job::Authority(_) => return Next::OnChange,
             Job::Probe(vault) => self.vaults.probe(cx, &self.provisions, vault).boxed(),
             Job::Access(vault) => {
                 self.access.reconcile(cx, (&self.vaults, &self.provisions), vault).boxed()
@@ -92,7 +93,7 @@ impl Reconcilers {
 }
 
 /// A record follows its owner through a move, and is deleted after it. It never delays the owner.
-fn record_of(owner: &ObjectReference, name: &str, cluster: &str) -> ObjectMeta {
+pub(super) fn record_of(owner: &ObjectReference, name: &str, cluster: &str) -> ObjectMeta {
     let field = |value: &Option<String>| value.clone().unwrap_or_default();
     ObjectMeta {
         name: Some(name.into()),

@@ -26,8 +26,8 @@ use crate::ticket::Identity;
 #[derive(Default)]
 pub struct ProvisionReconciler {
     /// The version of the policy that this leader has provisioned for. Each leader does it once:
-    /// after a move, its own login has no role yet.
-    done: Mutex<HashMap<User, Version>>,
+    /// after a move, its own login has no role yet. Beside it is whether the signer has one.
+    done: Mutex<HashMap<User, (Version, bool)>>,
 }
 
 impl ProvisionReconciler {
@@ -69,7 +69,9 @@ impl ProvisionReconciler {
             return Ok(Next::OnChange);
         };
         if let Vault::Create(place) = &spec.vault {
-            let is_done = is_ready && lock(&self.done).get(&user) == Some(&policy.version());
+            let is_signed = cx.cache.read(namespace, |known| known.needs_signer(cluster_name));
+            let wish = (policy.version(), is_signed);
+            let is_done = is_ready && lock(&self.done).get(&user) == Some(&wish);
             match cluster.filter(|cluster| !cluster.paused && !cluster.deleting) {
                 Some(cluster) if !is_done => {
                     let record = SealVault {
@@ -82,8 +84,8 @@ impl ProvisionReconciler {
                             cleanup_deadline_seconds: spec.cleanup_deadline.as_secs() as i64,
                         },
                     };
-                    provision(cx, &policy, &record, &spec.identities).await?;
-                    lock(&self.done).insert(user.clone(), policy.version());
+                    provision(cx, &policy, &record, &spec.identities, is_signed).await?;
+                    lock(&self.done).insert(user.clone(), wish);
                 }
                 None if !is_ready => {
                     let why = "the vault is made once its Cluster exists and is not paused";
@@ -109,11 +111,13 @@ async fn provision(
     policy: &ActivePolicy,
     record: &SealVault,
     identities: &[Identity],
+    is_signed: bool,
 ) -> Result<(), Note> {
     let (name, namespace) = (record.name_any(), record.namespace().unwrap_or_default());
     cx.client.create_if_absent(record).await?;
     let mut wanted = cx.cache.allow.recorded(record)?;
     wanted.readers = identities.into();
+    wanted.writers.extend(cx.cache.allow.signer.filter(|_| is_signed));
     let done = provisioner(cx)?.provision(&wanted).await?;
 
     let deadline = record.spec.cleanup_deadline_seconds;

@@ -22,9 +22,9 @@ use crate::controller::metrics::Action;
 use crate::controller::note::{Note, Reason};
 use crate::controller::plan::SealRequest;
 use crate::controller::view::{Bootstrap, data};
-use crate::envelope::{Mode, Name, Pin};
+use crate::envelope::{Key, Mode, Name, Pin};
 use crate::publish::{self, Publisher, SealOptions};
-use crate::ticket::VaultUrl;
+use crate::ticket::{Requirement, VaultUrl};
 use crate::{Payload, Stub};
 
 /// CAPZ leaves a live pool alone while it has no `value`, so this is all that its upload may take.
@@ -69,10 +69,18 @@ impl Case<'_> {
         options.mode = if self.machine.pool { Mode::Shared } else { Mode::OneMachine };
         options.prefix = self.cx.options.prefix.clone();
         options.node = request.spec.node.clone();
-        let upload = publisher.prepare(&self.payload(secret).await?, &options)?;
+        let requires = self.secret.needs_certificates().then_some(Requirement::ExternalCa);
+        let payload = self.payload(secret).await?;
+        let upload = publisher.prepare_under(
+            Key::random(),
+            requires.into_iter().collect(),
+            &payload,
+            &options,
+        )?;
+        let second = requires.map(|_| upload.sealed.ticket.claim.of_certificates().name);
 
         let (name, pin) = (upload.sealed.ticket.claim.name.clone(), upload.envelope.pin);
-        let record = self.record(request, &name).await?.name_any();
+        let record = self.record(request, &name, second).await?.name_any();
         let unpublished = Box::new(Unpublished { record, vault: request.vault.clone(), name, pin });
         let unused = || self.remember(|memory| memory.unpublished = Some(unpublished.clone()));
         let sealed = publisher.send(upload).await.inspect_err(|_| unused())?;
@@ -104,7 +112,12 @@ impl Case<'_> {
         Ok(())
     }
 
-    async fn record(&self, request: &SealRequest, name: &Name) -> Result<Seal, Note> {
+    async fn record(
+        &self,
+        request: &SealRequest,
+        name: &Name,
+        second: Option<Name>,
+    ) -> Result<Seal, Note> {
         let (machine, whole) = (&self.machine, name.as_str());
         let stem = &machine.link.name[..machine.link.name.floor_char_boundary(200)];
         let title = format!("{}-{}", stem.trim_end_matches('.'), &whole[whole.len() - 8..]);
@@ -125,6 +138,8 @@ impl Case<'_> {
                 secret_name: self.secret.meta.name.clone(),
                 vault: request.vault.to_string(),
                 name: whole.into(),
+                certificates: second.map(|name| name.to_string()),
+                certified: None,
                 cleanup_deadline_seconds: request.spec.cleanup_deadline.as_secs() as i64,
             },
         };

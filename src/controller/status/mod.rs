@@ -1,5 +1,6 @@
 //! A policy's status, from what is known. Nothing here acts.
 
+pub mod authority;
 mod standing;
 mod tally;
 
@@ -116,15 +117,29 @@ fn conditions(
         .or_else(|| counts.first(Reason::PoliciesOverlap).cloned());
     let passes = |problem: Option<Note>| Some(problem.map_or(Ok(()), Err));
     let checked = [checks.admission.clone(), vault.clone(), node_access(checks)];
-    let ready =
-        all_of([passes(mistake)].into_iter().chain(checked).chain([passes(exposed(counts))]));
+    let signed: Vec<_> = clusters.iter().filter(|it| known.needs_signer(it)).cloned().collect();
+    let ca = (!signed.is_empty()).then(|| authority::ready(known, &signed));
+    let ready = all_of(
+        [passes(mistake)]
+            .into_iter()
+            .chain(checked)
+            .chain(ca.clone())
+            .chain([passes(exposed(counts))]),
+    );
+    let of_ca = ca.into_iter().flat_map(|ca| {
+        let fresh = authority::fresh(known, &signed, now);
+        [
+            ("CAReady", Note::new(Reason::Ready, ""), ca),
+            ("CertificatesFresh", Note::new(Reason::Fresh, ""), fresh),
+        ]
+    });
 
     let all = [
         ("Ready", protecting(policy, checks), ready),
         ("VaultReachable", Note::new(Reason::Reachable, ""), vault),
         ("AdmissionActive", Note::new(Reason::Active, ""), checks.admission.clone()),
     ];
-    let all = all.map(|(name, fine, outcome)| {
+    let all = all.into_iter().chain(of_ca).map(|(name, fine, outcome)| {
         let (status, note) = match (outcome, checks.broken_watch.filter(|_| name == "Ready")) {
             (Some(Err(note)), _) => ("False", note),
             (_, Some(kind)) => (
@@ -146,7 +161,7 @@ fn conditions(
             last_transition_time: unchanged.map_or(Time(now), |c| c.last_transition_time.clone()),
         }
     });
-    all.into()
+    all.collect()
 }
 
 fn node_access(checks: &Checks) -> Check {

@@ -121,6 +121,9 @@ fn forecast(
 /// provider lets a token die while its Secret is refused, and does not mend that by itself.
 pub fn not_joined(machine: &Machine, secret: &Bootstrap) -> Note {
     let message = match machine.pool {
+        false if secret.needs_certificates() => "it has bootstrap data, but no node; without a \
+                  CertificatesIssued Event it is waiting for the signer, so check those pods"
+            .into(),
         false => "it has bootstrap data, but no node; if its token died while the webhook was \
                   down, delete the Machine to get a new one"
             .into(),

@@ -7,12 +7,13 @@ mod secret;
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::{DynamicObject, ObjectMeta};
 use serde_json::Value;
 
 pub use self::secret::{Bootstrap, Given, MAX_SECRET, SecretMeta, StubView, data, tickets};
-use super::api::{OPT_OUT, REKEY};
+use super::api::{CONTROL_PLANE, OPT_OUT, REKEY};
 use crate::ticket::Identity;
 
 const PAUSED: &str = "cluster.x-k8s.io/paused";
@@ -45,7 +46,7 @@ impl std::fmt::Display for Link {
     }
 }
 
-fn text(value: &Value) -> Option<String> {
+pub fn text(value: &Value) -> Option<String> {
     value.as_str().filter(|text| !text.is_empty()).map(String::from)
 }
 
@@ -76,15 +77,26 @@ pub struct Cluster {
     /// Paused, or being moved.
     pub paused: bool,
     pub deleting: bool,
+    /// Its API server's host and port, once the infrastructure has one.
+    pub endpoint: Option<(String, u16)>,
+    pub control_plane: Option<Link>,
+    pub service_range: Option<String>,
+    pub service_domain: Option<String>,
 }
 
 impl Cluster {
     pub fn read(object: &DynamicObject) -> Option<Self> {
-        let meta = &object.metadata;
+        let (meta, spec) = (&object.metadata, &object.data["spec"]);
+        let (endpoint, network) = (&spec["controlPlaneEndpoint"], &spec["clusterNetwork"]);
+        let port = endpoint["port"].as_u64().and_then(|port| port.try_into().ok());
         Some(Self {
+            endpoint: text(&endpoint["host"]).zip(port.filter(|&port| port > 0)),
+            control_plane: Link::read(&spec["controlPlaneRef"]),
+            service_range: text(&network["services"]["cidrBlocks"][0]),
+            service_domain: text(&network["serviceDomain"]),
             reference: reference(object),
             labels: object.labels().clone(),
-            paused: object.data["spec"]["paused"] == true || has(meta, PAUSED) || is_moving(meta),
+            paused: spec["paused"] == true || has(meta, PAUSED) || is_moving(meta),
             deleting: meta.deletion_timestamp.is_some(),
         })
     }
@@ -110,6 +122,9 @@ pub struct Machine {
     /// How many nodes it has, and how many it should have.
     pub nodes: usize,
     pub replicas: usize,
+    pub version: Option<String>,
+    /// Of a control plane's certificates, in seconds since 1970.
+    pub expiry: Option<i64>,
 }
 
 impl Machine {
@@ -146,8 +161,16 @@ impl Machine {
             deleting: meta.deletion_timestamp.is_some(),
             has_provider_id: text(&outer["providerID"]).is_some(),
             nodes,
+            version: text(&spec["version"]),
+            expiry: text(&status["certificatesExpiryDate"])
+                .and_then(|at| at.parse().ok())
+                .map(|at: Timestamp| at.as_second()),
             replicas: outer["replicas"].as_u64().unwrap_or(1) as usize,
         })
+    }
+
+    pub fn is_control_plane(&self) -> bool {
+        !self.pool && self.labels.contains_key(CONTROL_PLANE)
     }
 
     pub fn is_on_azure(&self) -> bool {
@@ -163,6 +186,8 @@ pub struct Vm {
     pub has_ephemeral_disk: bool,
     /// CAPZ never builds a VM for an AzureMachine that has one.
     pub provider_id: Option<String>,
+    /// The VM's name and its first private address, once CAPZ has seen it.
+    pub address: Option<(String, String)>,
 }
 
 impl Vm {
@@ -172,7 +197,12 @@ impl Vm {
         // CAPZ ignores the list under any other kind of identity.
         let listed = spec["userAssignedIdentities"].as_array().into_iter().flatten();
         let attached = listed.filter(|_| spec["identity"] == "UserAssigned");
+        let address = |kind: &str| {
+            let mut all = object.data["status"]["addresses"].as_array()?.iter();
+            text(&all.find(|entry| entry["type"] == kind)?["address"])
+        };
         Some(Self {
+            address: address("InternalDNS").zip(address("InternalIP")),
             provider_id: text(&spec["providerID"]).filter(|id| is_own(object, id)),
             has_ephemeral_disk: disk["diffDiskSettings"].is_object(),
             operating_system: text(&disk["osType"]),

@@ -95,6 +95,10 @@ pub struct Bootstrap {
 }
 
 impl Bootstrap {
+    pub fn needs_certificates(&self) -> bool {
+        self.contents.as_ref().is_some_and(|contents| contents.needs_certificates)
+    }
+
     /// Also gives the payload, for the inspector.
     pub fn read(secret: &DynamicObject) -> Option<(Self, Option<Zeroizing<Vec<u8>>>)> {
         let (meta, given) = (SecretMeta::read(secret)?, Given::by(secret));

@@ -58,7 +58,7 @@ impl Key {
     }
 
     /// HMAC-SHA-256, under a key that is derived from this one for the one `purpose`.
-    #[cfg(feature = "terraform")]
+    #[cfg(any(feature = "node", feature = "publish"))]
     pub(crate) fn mac(&self, purpose: &str, data: &[u8]) -> Zeroizing<[u8; 32]> {
         use ring::hmac::{HMAC_SHA256, Key, sign};
         let derived = sign(&Key::new(HMAC_SHA256, self.expose()), purpose.as_bytes());
@@ -119,6 +119,18 @@ impl Claim {
     /// Without a `pin` it is for a shared seal.
     pub fn new(name: Name, key: Key, pin: Option<Pin>) -> Self {
         Self { name, key, pin }
+    }
+
+    /// The claim of the envelope with this machine's certificates. Its content is not known when
+    /// the stub is made, so it has no pin.
+    #[cfg(any(feature = "node", feature = "publish"))]
+    pub(crate) fn of_certificates(&self) -> Self {
+        let derived = |what: &[u8]| self.key.mac("bootseal certificates 1", what);
+        Self::new(
+            Name::of(&self.name.prefix(), &derived(b"name")[..16]),
+            Key(derived(b"key")),
+            None,
+        )
     }
 
     /// The use that this claim is for.

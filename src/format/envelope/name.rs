@@ -45,7 +45,11 @@ pub struct Name(String);
 impl Name {
     /// A name that was never used: the prefix and 128 random bits.
     pub fn random(prefix: &Prefix) -> Self {
-        Self(format!("{}{}", prefix.0, hex::encode(random::<16>())))
+        Self::of(prefix, &random::<16>())
+    }
+
+    pub(super) fn of(prefix: &Prefix, bits: &[u8]) -> Self {
+        Self(format!("{}{}", prefix.0, hex::encode(bits)))
     }
 
     /// The name as Key Vault knows it.

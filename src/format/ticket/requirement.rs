@@ -3,12 +3,13 @@
 use serde::{Deserialize, Serialize};
 
 /// A feature without which a reader would apply the payload wrongly, and so must refuse it.
-///
-/// Version 1 of the ticket defines none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
-pub enum Requirement {}
+pub enum Requirement {
+    /// The payload has no CA keys, and the machine's certificates come in a second envelope.
+    ExternalCa,
+}
 
 /// An entry of `requires` as it is stored. A name that this build lacks is kept for the refusal.
 #[derive(Serialize, Deserialize)]

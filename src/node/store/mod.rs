@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub use state::{Doubt, End, Event, Problem, Removal, Seal, Secrets, State, Task};
+pub use state::{Certificates, Doubt, End, Event, Problem, Removal, Seal, Secrets, State, Task};
 
 use super::Error;
 use super::disk::{self, Root};

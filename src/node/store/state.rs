@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::envelope::{Claim, Generation, Key, Name, Pin};
 use crate::format::report::Cause;
+use crate::text::words;
 use crate::ticket::{Identity, NodeOptions, VaultUrl};
 use crate::{Failure, Ticket};
 
@@ -36,6 +37,9 @@ pub struct State {
     pub exposed: bool,
     /// Scripts that were written to the disk, since a unit, crontab or rc.local names them.
     pub scripts_on_disk: BTreeSet<String>,
+    /// Only for a control plane whose CA keys stay in Key Vault.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub certificates: Option<Certificates>,
     pub secrets: Secrets,
     pub removal: Removal,
     pub last_error: Option<Problem>,
@@ -101,6 +105,18 @@ pub struct Doubt {
 impl Doubt {
     pub fn new(cause: Cause, message: impl Into<String>) -> Self {
         Self { cause, message: message.into() }
+    }
+}
+
+words! {
+    /// How far a control plane is with the certificates of its second envelope.
+    pub enum Certificates {
+        /// They have not come, or were refused.
+        Awaited = "awaited",
+        /// They are checked, and where kubeadm reads them.
+        Written = "written",
+        /// A reboot or a failure ended the wait, and cloud-init does not run `runcmd` again.
+        Missed = "missed",
     }
 }
 

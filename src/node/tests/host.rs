@@ -154,6 +154,10 @@ impl Host for Shared {
         None
     }
 
+    fn name_and_addresses(&self) -> Result<(String, Vec<std::net::IpAddr>), Error> {
+        Ok(("node-1".into(), vec![[192, 0, 2, 4].into()]))
+    }
+
     fn uptime(&self) -> Duration {
         self.0.tick();
         self.0.began.elapsed()

@@ -7,11 +7,9 @@ leaked, and deleting the cluster leaves the vault empty.
 import itertools
 
 import pytest
-from rig.leaks import assert_no_leak
-from rig.plane import STUB, Plane
-from rig.providers import CANARY, Tenant
+from rig.plane import Plane
+from rig.providers import Tenant
 from support.emulator import Emulator
-from support.isolation import wait_for
 
 QUICK = ["--verbose", "--deadline=3s", "--lease-duration=4s", "--drain=1s"]
 QUICK += ["--check-interval=2s", "--sweep-interval=2s"]
@@ -47,19 +45,6 @@ def other_plane(azure, tmp_path_factory):
         plane.close()
 
 
-def finish(tenant):
-    values = tenant.plane.watcher.values(tenant.namespace)
-    stubs = {value for _, value in values if value.startswith(STUB)}
-    assert {name for name, value in values if value not in stubs} == tenant.plain
-    assert_no_leak(tenant.plane, tenant.namespace, stubs, [CANARY])
-
-
-def dismantle(tenant):
-    for kind in ["Machine", "MachinePool", "Cluster", "SealPolicy"]:
-        tenant.api.send("DELETE", tenant.api.path(kind, tenant.namespace))
-    wait_for("the records to go", lambda: not tenant.list("Seal") + tenant.list("SealVault"))
-
-
 @pytest.fixture
 def tenants(plane, azure, other_plane):
     made = []
@@ -74,10 +59,10 @@ def tenants(plane, azure, other_plane):
         plane.serve(plane.replica())
     try:
         for tenant in made:
-            finish(tenant)
+            tenant.assert_nothing_exposed()
     finally:
         for tenant in made:
-            dismantle(tenant)
+            tenant.dismantle()
     assert azure.is_empty()
 
 

@@ -10,8 +10,9 @@ import time
 import pytest
 from rig.api import Refused
 from rig.plane import SYSTEM
-from rig.providers import CLUSTER, CLUSTER_NAME, payload, ticket
+from rig.providers import CLUSTER, CLUSTER_NAME, payload
 from rig.server import certificate, succeeds
+from rig.stubs import ticket
 from support.isolation import wait_for
 
 OUTAGE = {"service": "vault", "action": {"answer": {"status": 503}}}

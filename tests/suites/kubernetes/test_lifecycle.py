@@ -8,8 +8,9 @@ import pytest
 import yaml
 from rig.api import Refused
 from rig.plane import CHART, SYSTEM
-from rig.providers import HELD, payload, ticket
+from rig.providers import HELD, payload
 from rig.server import run
+from rig.stubs import ticket
 from support.emulator import PROGRAMS
 from support.isolation import wait_for
 

@@ -8,8 +8,9 @@ import time
 
 import pytest
 from rig.api import Refused
-from rig.providers import CLUSTER_NAME, HELD, SUBSCRIPTION, payload, ticket
+from rig.providers import CLUSTER_NAME, HELD, SUBSCRIPTION, payload
 from rig.server import succeeds
+from rig.stubs import ticket
 from support.isolation import wait_for
 
 BUILT = {"spec": {"providerID": "azure:///scale-sets/pool"}}

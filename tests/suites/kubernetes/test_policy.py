@@ -7,16 +7,9 @@ import pytest
 import yaml
 from rig.api import Refused
 from rig.plane import EXEMPT_NAMESPACE
-from rig.providers import (
-    CANARY,
-    CONTROL_PLANE,
-    CREATE,
-    among,
-    identity,
-    payload,
-    ticket,
-)
+from rig.providers import CANARY, CONTROL_PLANE, CREATE, among, identity, payload
 from rig.server import certificate
+from rig.stubs import ticket
 from support.emulator import REPOSITORY
 from support.isolation import wait_for
 

@@ -5,7 +5,8 @@ import hashlib
 import time
 
 import pytest
-from rig.providers import SUBSCRIPTION, identity, payload, ticket
+from rig.providers import SUBSCRIPTION, identity, payload
+from rig.stubs import ticket
 from support.isolation import wait_for
 
 GROUP = f"/subscriptions/{SUBSCRIPTION}/resourceGroups/example-rg"

@@ -6,7 +6,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from rig.plane import AGENT_URL, STUB
-from rig.providers import CLUSTER, CLUSTER_NAME, HELD, identity, owner, payload, ticket
+from rig.providers import CLUSTER, CLUSTER_NAME, HELD, identity, owner, payload
+from rig.stubs import ticket
 from support.isolation import wait_for
 
 

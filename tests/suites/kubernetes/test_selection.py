@@ -4,7 +4,8 @@ import time
 
 import pytest
 from rig.api import Refused
-from rig.providers import CREATE, among, payload, ticket
+from rig.providers import CREATE, among, payload
+from rig.stubs import ticket
 from support.isolation import wait_for
 
 BY_LABEL = {"clusterName": None, "clusterSelector": {"matchLabels": {"sealed": "yes"}}}

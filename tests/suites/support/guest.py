@@ -77,11 +77,11 @@ class Guest:
         self.write(unit, source.read_text())
         self.link("/etc/systemd/system/multi-user.target.wants/bootseal-agent.service", unit)
 
-    def seed(self, user_data, instance="i-1", as_user_data=False):
+    def seed(self, user_data, instance="i-1", as_user_data=False, **fields):
         """Gives the next boot its identity, and its custom data or else its Azure user data."""
         data = user_data.encode() if isinstance(user_data, str) else user_data
         field = "user_data" if as_user_data else "custom_data"
-        self.fabric.instance = Instance(instance, **{field: data})
+        self.fabric.instance = Instance(instance, **{field: data}, **fields)
 
     def settle(self):
         """Waits until there are no jobs, cloud-init has ended, and no reboot is due."""

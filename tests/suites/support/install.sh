@@ -83,6 +83,13 @@ need_go() {
     echo "$module $*" >"$folder/wanted"
 }
 
+# Cluster API, clusterctl and the Azure provider.
+need_providers() {
+    need_go capi sigs.k8s.io/cluster-api@v1.14.2 \
+        core=core bootstrap=bootstrap/kubeadm control-plane=controlplane/kubeadm clusterctl=cmd/clusterctl
+    need_go capz sigs.k8s.io/cluster-api-provider-azure@v1.26.0 azure=.
+}
+
 # need_roots NAME "SUITE..." [PACKAGE...]: Debian with cloud-init, as a folder for each suite
 need_roots() {
     need_debian mmdebstrap debian-archive-keyring openssh-client openssl e2fsprogs
@@ -142,7 +149,8 @@ need_azure_cli() {
 
 # Microsoft's Python SDK, in an interpreter of its own.
 need_python_sdk() {
-    need_venv azure-sdk azure-identity==1.25.1 azure-keyvault-secrets==4.10.0
+    need_venv azure-sdk azure-identity==1.25.1 azure-keyvault-secrets==4.10.0 \
+        azure-keyvault-keys==4.11.0
     export BOOTSEAL_TEST_SDK_PYTHON=$venv/bin/python
 }
 

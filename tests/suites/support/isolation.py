@@ -8,9 +8,11 @@ import socket
 import subprocess
 import tempfile
 import time
+from pathlib import Path
 
 from support.addresses import VAULT_DOMAIN
 
+OWN_HOSTS = "# Mounted by a test.\n"
 CLONE_NEWNS = 0x20000
 CLONE_NEWNET = 0x40000000
 
@@ -43,11 +45,14 @@ def name_the_vault():
 
 
 def resolve_to_loopback(*names):
-    """For the programs that this thread starts."""
+    """For the programs that this thread starts. A later call adds names, for running ones too."""
+    if Path("/etc/hosts").read_text().startswith(OWN_HOSTS):
+        with open("/etc/hosts", "a") as hosts:
+            return print("127.0.0.1", *names, file=hosts)
     _libc("unshare", CLONE_NEWNS)
     subprocess.run(["mount", "--make-rprivate", "/"], check=True)
     with tempfile.NamedTemporaryFile("w") as hosts:
-        print("127.0.0.1 localhost", *names, file=hosts, flush=True)
+        print(OWN_HOSTS + "127.0.0.1 localhost", *names, file=hosts, flush=True)
         os.chmod(hosts.name, 0o644)
         subprocess.run(["mount", "--bind", hosts.name, "/etc/hosts"], check=True)
 

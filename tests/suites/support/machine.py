@@ -84,9 +84,9 @@ class Machine(Guest):
     def read(self, path):
         return self.path(path).read_text(errors="replace") if self.path(path).exists() else ""
 
-    def seed(self, user_data, instance="i-1", as_user_data=False):
+    def seed(self, user_data, instance="i-1", as_user_data=False, **fields):
         """A container has no drive, so ovf-env.xml starts where cloud-init keeps its copy."""
-        super().seed(user_data, instance, as_user_data)
+        super().seed(user_data, instance, as_user_data, **fields)
         self.write("/var/lib/waagent/ovf-env.xml", self.fabric.instance.ovf_env(), 0o600)
         self.path("/var/lib/waagent").chmod(0o700)
 
@@ -138,6 +138,7 @@ class Machine(Guest):
         if self.noexec_var:
             noexec = 'mount --bind -o noexec "$0" "$0" && exec "$@"'
             nspawn = ["sh", "-c", noexec, self.root / "var", *nspawn]
+        nspawn = self.adapt_launch(nspawn)
         variables = {
             "PATH": os.environ["PATH"],
             "SYSTEMD_NSPAWN_UNIFIED_HIERARCHY": "1",
@@ -153,6 +154,9 @@ class Machine(Guest):
                 stderr=console,
             )
         self.leader = wait_for("systemd", self._find_leader)
+
+    def adapt_launch(self, nspawn):
+        return nspawn
 
     def _find_leader(self):
         assert self.process.poll() is None, self.console()

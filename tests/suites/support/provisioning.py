@@ -57,6 +57,7 @@ class Instance:
     name: str = "i-1"
     custom_data: bytes = b""
     user_data: bytes = b""
+    host_name: str = HOST_NAME
 
     @property
     def uuid(self):
@@ -66,11 +67,11 @@ class Instance:
     def ovf_env(self):
         element = f"<CustomData>{base64.b64encode(self.custom_data).decode()}</CustomData>"
         return OVF_ENV.format(
-            host_name=HOST_NAME, admin=ADMIN, custom_data=element if self.custom_data else ""
+            host_name=self.host_name, admin=ADMIN, custom_data=element if self.custom_data else ""
         )
 
     def goal_state(self):
-        return GOAL_STATE.format(uuid=self.uuid, host_name=HOST_NAME)
+        return GOAL_STATE.format(uuid=self.uuid, host_name=self.host_name)
 
     def metadata(self):
         subnet = {"address": GUEST.rsplit(".", 1)[0] + ".0", "prefix": str(PREFIX)}
@@ -81,10 +82,10 @@ class Instance:
         }
         compute = {
             "location": "westeurope",
-            "name": HOST_NAME,
+            "name": self.host_name,
             "osProfile": {
                 "adminUsername": ADMIN,
-                "computerName": HOST_NAME,
+                "computerName": self.host_name,
                 "disablePasswordAuthentication": "true",
             },
             "publicKeys": [{"keyData": admin_key().with_suffix(".pub").read_text().strip()}],

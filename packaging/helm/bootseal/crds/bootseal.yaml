@@ -184,6 +184,27 @@
                     },
                     "type": "object"
                   },
+                  "externalCA": {
+                    "description": "Keeps the keys of a new cluster's three CAs in Key Vault.",
+                    "nullable": true,
+                    "properties": {
+                      "intermediates": {
+                        "description": "The CAs whose certificates you supply: cluster, etcd or front-proxy. The others sign their own.",
+                        "items": {
+                          "type": "string"
+                        },
+                        "type": "array"
+                      },
+                      "vault": {
+                        "description": "The name or URL of a vault in the operator's allow.caVaults.",
+                        "type": "string"
+                      }
+                    },
+                    "required": [
+                      "vault"
+                    ],
+                    "type": "object"
+                  },
                   "identities": {
                     "description": "Resource IDs of user-assigned identities. A machine must have one of them attached.",
                     "items": {
@@ -376,7 +397,7 @@
                     "type": "integer"
                   },
                   "conditions": {
-                    "description": "Ready, VaultReachable and AdmissionActive.",
+                    "description": "Ready, VaultReachable and AdmissionActive; with externalCA, CAReady and CertificatesFresh too.",
                     "items": {
                       "description": "Condition contains details for one aspect of the current state of this API Resource.",
                       "properties": {
@@ -737,6 +758,16 @@
                     "description": "Whether the pool's scale set existed already, with other custom data.",
                     "type": "boolean"
                   },
+                  "certificates": {
+                    "description": "The name of a control plane's second envelope, which has its certificates.",
+                    "nullable": true,
+                    "type": "string"
+                  },
+                  "certified": {
+                    "description": "The node, the address and the half day for which the signer has published them.",
+                    "nullable": true,
+                    "type": "string"
+                  },
                   "cleanupDeadlineSeconds": {
                     "description": "How long a failing clean-up may delay this record's deletion.",
                     "format": "int64",
@@ -915,6 +946,142 @@
         },
         "served": true,
         "storage": true
+      }
+    ]
+  }
+}
+---
+{
+  "apiVersion": "apiextensions.k8s.io/v1",
+  "kind": "CustomResourceDefinition",
+  "metadata": {
+    "labels": {
+      "clusterctl.cluster.x-k8s.io": ""
+    },
+    "name": "sealauthorities.capi.bootseal"
+  },
+  "spec": {
+    "group": "capi.bootseal",
+    "names": {
+      "kind": "SealAuthority",
+      "plural": "sealauthorities",
+      "singular": "sealauthority"
+    },
+    "scope": "Namespaced",
+    "versions": [
+      {
+        "additionalPrinterColumns": [
+          {
+            "jsonPath": ".spec.vault",
+            "name": "Vault",
+            "type": "string"
+          },
+          {
+            "jsonPath": ".status.reason",
+            "name": "State",
+            "type": "string"
+          },
+          {
+            "jsonPath": ".metadata.creationTimestamp",
+            "name": "Age",
+            "type": "date"
+          }
+        ],
+        "name": "v1",
+        "schema": {
+          "openAPIV3Schema": {
+            "description": "The certificate authorities of a cluster, whose keys are in Key Vault. It holds no key.",
+            "properties": {
+              "spec": {
+                "description": "It has its Cluster's name, and outlasts the policy: the cluster cannot do without its signer.",
+                "properties": {
+                  "cas": {
+                    "additionalProperties": {
+                      "description": "One certificate authority.",
+                      "properties": {
+                        "accepted": {
+                          "description": "The certificates that the signer has checked, and uses.",
+                          "nullable": true,
+                          "type": "string"
+                        },
+                        "certificate": {
+                          "description": "Yours to set for an intermediate: its certificate in PEM, and any that are above it.",
+                          "nullable": true,
+                          "type": "string"
+                        },
+                        "keyVersion": {
+                          "description": "The version of its key. The key's name follows from the namespace and the cluster.",
+                          "type": "string"
+                        },
+                        "request": {
+                          "description": "For an intermediate: the certificate request to have signed, in PEM.",
+                          "nullable": true,
+                          "type": "string"
+                        }
+                      },
+                      "required": [
+                        "keyVersion"
+                      ],
+                      "type": "object"
+                    },
+                    "default": {},
+                    "description": "By name: cluster, etcd and front-proxy. Empty until their keys are made.",
+                    "type": "object"
+                  },
+                  "clusterName": {
+                    "description": "The Cluster.",
+                    "type": "string"
+                  },
+                  "vault": {
+                    "description": "The URL of the vault with the keys.",
+                    "type": "string"
+                  }
+                },
+                "required": [
+                  "clusterName",
+                  "vault"
+                ],
+                "type": "object"
+              },
+              "status": {
+                "description": "What the signer last saw.",
+                "nullable": true,
+                "properties": {
+                  "expiries": {
+                    "additionalProperties": {
+                      "format": "int64",
+                      "type": "integer"
+                    },
+                    "default": {},
+                    "description": "When each CA and the kubeconfig expire, in seconds since 1970.",
+                    "type": "object"
+                  },
+                  "message": {
+                    "default": "",
+                    "description": "The cause, in full.",
+                    "type": "string"
+                  },
+                  "reason": {
+                    "default": "",
+                    "description": "Ready, or the cause in one word.",
+                    "type": "string"
+                  }
+                },
+                "type": "object"
+              }
+            },
+            "required": [
+              "spec"
+            ],
+            "title": "SealAuthority",
+            "type": "object"
+          }
+        },
+        "served": true,
+        "storage": true,
+        "subresources": {
+          "status": {}
+        }
       }
     ]
   }

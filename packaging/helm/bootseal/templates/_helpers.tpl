@@ -72,3 +72,47 @@ than the controller changes, and the dry run by which the controller tests them.
     has(object.data) && ('value' in object.data || 'bootseal-payload' in object.data) &&
     (oldObject == null || !has(oldObject.data) || oldObject.data != object.data)
 {{- end }}
+
+{{/* The arguments that the controller and the signer must agree on. */}}
+{{- define "bootseal.allow" -}}
+- --cloud={{ .Values.azure.cloud }}
+{{- range .Values.allow.vaults }}
+- {{ print "--allow-vault=" . | quote }}
+{{- end }}
+{{- range .Values.allow.subscriptions }}
+- {{ print "--allow-subscription=" . | quote }}
+{{- end }}
+{{- range .Values.allow.agentURLs }}
+- {{ print "--allow-agent-url=" . | quote }}
+{{- end }}
+{{- range .Values.exemptNamespaces }}
+- {{ print "--exempt-namespace=" . | quote }}
+{{- end }}
+{{- range .Values.allow.caVaults }}
+- {{ print "--allow-ca-vault=" . | quote }}
+{{- end }}
+{{- range .Values.allow.certificateNames }}
+- {{ print "--allow-certificate-name=" . | quote }}
+{{- end }}
+{{- with (.Values.signer).principalID }}
+- {{ print "--signer-principal=" . | quote }}
+{{- end }}
+{{- end }}
+
+{{- define "bootseal.ofCluster" -}}
+{{- $cluster := "object.metadata.?labels[?'cluster.x-k8s.io/cluster-name'].orValue('')" -}}
+# A Cluster's labels cannot be read here, so the status lists those that are not selected.
+- name: cluster-of-this-policy
+  expression: >-
+    has(params.spec.clusterName) && params.spec.clusterName != null ?
+    {{ $cluster }} == params.spec.clusterName :
+    !(has(params.status) && has(params.status.unselectedClusters) &&
+    params.status.observedGeneration == params.metadata.generation &&
+    {{ $cluster }} in params.status.unselectedClusters)
+{{- end }}
+
+{{- define "bootseal.signerSelector" -}}
+app.kubernetes.io/name: bootseal
+app.kubernetes.io/instance: {{ .Release.Name }}
+app.kubernetes.io/component: signer
+{{- end }}

@@ -1,8 +1,8 @@
 {{- if ne (empty .Values.admission.existingSecret) (empty .Values.admission.caBundle) }}
 {{- fail "set both admission.existingSecret and admission.caBundle, or neither" }}
 {{- end }}
-{{- if and .Release.IsUpgrade (not (.Capabilities.APIVersions.Has "capi.bootseal/v1/SealBinding")) }}
-{{- fail "apply the chart's crds folder first: without SealBinding, the guard would refuse every cluster's Secrets" }}
+{{- if and .Release.IsUpgrade (not (.Capabilities.APIVersions.Has "capi.bootseal/v1/SealAuthority")) }}
+{{- fail "apply the chart's crds folder first: without all its kinds, the guard would refuse every cluster's Secrets" }}
 {{- end }}
 # The hold: moves each payload out of `value` before any provider can read it.
 apiVersion: admissionregistration.k8s.io/v1
@@ -34,13 +34,13 @@ webhooks:
     rules: {{- include "bootseal.rules" . | nindent 6 }}
     matchConditions: {{- include "bootseal.conditions" . | nindent 6 }}
 {{- /*
-The guards run in the API server, once for each SealPolicy and SealBinding of the namespace.
+The guards run in the API server, once for each SealPolicy, SealBinding and SealAuthority of the namespace.
 
 It fetches those before it evaluates a condition, so a guard that fails closed needs an object
 selector: without one, no Secret at all could be written if their definition were deleted. The
 few bootstrap Secrets that lack their cluster's label have guards of their own, which ignore errors.
 */}}
-{{- range $suffix, $kind := dict "" "SealPolicy" "-binding" "SealBinding" }}
+{{- range $suffix, $kind := dict "" "SealPolicy" "-binding" "SealBinding" "-authority" "SealAuthority" }}
 {{- range $labelled := list true false }}
 {{- $name := print $.Release.Name $suffix (ternary "" "-unlabelled" $labelled) }}
 ---
@@ -71,15 +71,7 @@ spec:
       expression: request.resource.resource != 'seals'
     {{- end }}
     {{- if $labelled }}
-    {{- $cluster := "object.metadata.?labels[?'cluster.x-k8s.io/cluster-name'].orValue('')" }}
-    # A Cluster's labels cannot be read here, so the status lists those that are not selected.
-    - name: cluster-of-this-policy
-      expression: >-
-        has(params.spec.clusterName) && params.spec.clusterName != null ?
-        {{ $cluster }} == params.spec.clusterName :
-        !(has(params.status) && has(params.status.unselectedClusters) &&
-        params.status.observedGeneration == params.metadata.generation &&
-        {{ $cluster }} in params.status.unselectedClusters)
+    {{- include "bootseal.ofCluster" $ | nindent 4 }}
     {{- else }}
     - name: unlabelled
       expression: "!has(object.metadata.labels) || !('cluster.x-k8s.io/cluster-name' in object.metadata.labels)"
@@ -118,3 +110,46 @@ spec:
     parameterNotFoundAction: Allow
 {{- end }}
 {{- end }}
+---
+# Cluster API makes CAs of its own for a cluster that has none yet. Those have its type, and the
+# signer's have not, so clusterctl can still move them.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ .Release.Name }}-cas
+  labels: {{- include "bootseal.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  paramKind:
+    apiVersion: capi.bootseal/v1
+    kind: SealPolicy
+  matchConstraints:
+    {{- include "bootseal.namespaces" . | nindent 4 }}
+    objectSelector:
+      matchExpressions:
+        - {key: cluster.x-k8s.io/cluster-name, operator: Exists}
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [secrets], operations: [CREATE], scope: Namespaced}
+  matchConditions:
+    - name: external-ca
+      expression: "has(params.spec.externalCA) && (!has(params.spec.dryRun) || !params.spec.dryRun)"
+    {{- include "bootseal.ofCluster" . | nindent 4 }}
+  validations:
+    - expression: >-
+        !has(object.type) || object.type != 'cluster.x-k8s.io/secret' || !['-ca', '-etcd', '-proxy'].exists(end,
+        object.metadata.name == object.metadata.labels['cluster.x-k8s.io/cluster-name'] + end)
+      reason: Forbidden
+      messageExpression: >-
+        'SealPolicy ' + params.metadata.name + ' keeps the CA keys in Key Vault, so the bootseal signer makes this Secret; see the SealAuthority'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ .Release.Name }}-cas
+  labels: {{- include "bootseal.labels" . | nindent 4 }}
+spec:
+  policyName: {{ .Release.Name }}-cas
+  validationActions: [Deny]
+  paramRef:
+    selector: {}
+    parameterNotFoundAction: Allow

@@ -43,19 +43,7 @@ spec:
             - "--health-address={{ .Values.listenAddress }}:8080"
             - --lease={{ .Release.Name }}
             - --credential={{ .Values.azure.credential }}
-            - --cloud={{ .Values.azure.cloud }}
-            {{- range .Values.allow.vaults }}
-            - {{ print "--allow-vault=" . | quote }}
-            {{- end }}
-            {{- range .Values.allow.subscriptions }}
-            - {{ print "--allow-subscription=" . | quote }}
-            {{- end }}
-            {{- range .Values.allow.agentURLs }}
-            - {{ print "--allow-agent-url=" . | quote }}
-            {{- end }}
-            {{- range .Values.exemptNamespaces }}
-            - {{ print "--exempt-namespace=" . | quote }}
-            {{- end }}
+            {{- include "bootseal.allow" . | nindent 12 }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}

@@ -19,7 +19,7 @@ rules:
     resources: [azuremachines, azuremachinepools]
     verbs: [get, list, watch, patch]
   - apiGroups: [capi.bootseal]
-    resources: [sealpolicies]
+    resources: [sealpolicies, sealauthorities]
     verbs: [list, watch]
   - apiGroups: [capi.bootseal]
     resources: [sealpolicies/status]

@@ -19,7 +19,7 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingadmissionpolicybindings]
     resourceNames:
-      {{- range list "" "-unlabelled" "-binding" "-binding-unlabelled" }}
+      {{- range list "" "-unlabelled" "-binding" "-binding-unlabelled" "-authority" "-authority-unlabelled" "-cas" }}
       - {{ print $.Release.Name . }}
       {{- end }}
     verbs: [delete]

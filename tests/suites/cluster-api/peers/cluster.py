@@ -46,7 +46,7 @@ class Cluster:
         self.control_plane, self.workers, self.pool = (
             f"{name}-{part}" for part in ["control-plane", "md-0", "mp-0"]
         )
-        self.workload = self.compute.workloads[name] = Workload(folder)
+        self.workload = self.compute.workloads[name] = self.make_workload(folder)
         self.custom_data = self.compute.custom_data[name] = []
         variables = {
             **{k: plane.azure.variables[k] for k in ["AZURE_SUBSCRIPTION_ID", "AZURE_TENANT_ID"]},
@@ -67,6 +67,9 @@ class Cluster:
             file = f"cluster-template{template}.yaml"
             self.objects |= render(plane, folder / f"from-{file}", file, component, variables)
         self.adapt(folder)
+
+    def make_workload(self, folder):
+        return Workload(folder)
 
     def adapt(self, folder):
         """What the templates need, where there is neither a network to make nor a kubelet."""

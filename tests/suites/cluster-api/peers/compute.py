@@ -7,7 +7,7 @@ import itertools
 import threading
 
 from rig.plane import STUB
-from rig.providers import ticket
+from rig.stubs import ticket
 
 OWNED = "sigs.k8s.io_cluster-api-provider-azure_cluster_"
 

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import re
 import ssl
 import threading
 import time
@@ -16,6 +17,7 @@ STAND_INS = {
     "AzureMachine": INFRASTRUCTURE,
     "AzureMachinePool": INFRASTRUCTURE,
     "KubeadmConfig": BOOTSTRAP,
+    "KubeadmControlPlane": f"controlplane.{CAPI}",
 }
 BUILT_IN = {
     "Namespace": "v1",
@@ -32,13 +34,14 @@ BUILT_IN = {
     "SealPolicy": "capi.bootseal/v1",
     "SealBinding": "capi.bootseal/v1",
     "ClusterRole": "rbac.authorization.k8s.io/v1",
+    "SealAuthority": "capi.bootseal/v1",
     "Seal": "capi.bootseal/v1",
     "SealVault": "capi.bootseal/v1",
 }
 
 
 def plural(kind):
-    return kind.lower().replace("sealpolicy", "sealpolicie") + "s"
+    return re.sub("y$", "ie", kind.lower()) + "s" if kind.startswith("Seal") else kind.lower() + "s"
 
 
 class Refused(Exception):

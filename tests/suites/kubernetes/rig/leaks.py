@@ -3,7 +3,7 @@
 import base64
 import json
 
-from rig.providers import ticket
+from rig.stubs import ticket
 
 
 def in_base64(text):
@@ -13,7 +13,7 @@ def in_base64(text):
 
 def assert_no_leak(plane, namespace, stubs, secrets):
     texts = {log.name: log.read_text() for log in plane.folder.glob("*.log")}
-    for kind in ["Event", "SealPolicy", "SealBinding", "Seal", "SealVault"]:
+    for kind in ["Event", "SealPolicy", "SealBinding", "Seal", "SealVault", "SealAuthority"]:
         texts[kind] = json.dumps(plane.api.list(kind, namespace))
     for replica in plane.replicas:
         assert "has started" in texts[replica.log.name]

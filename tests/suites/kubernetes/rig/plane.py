@@ -28,19 +28,18 @@ STUB = b'Content-Type: multipart/mixed; boundary="bootseal-stub"\n'
 class Replica:
     """The chart's container as a process: its arguments and its account, with the emulator."""
 
-    def __init__(self, plane, *arguments):
+    def __init__(self, plane, *arguments, deployment="bootseal"):
         self.webhook, self.health = next(PORTS), next(PORTS)
         self.log = plane.folder / f"controller-{self.health}.log"
-        pod = plane.api.get("Deployment", SYSTEM, "bootseal")["spec"]["template"]["spec"]
-        own = [
-            f"--certificates={plane.folder / 'webhook'}",
-            f"--webhook-address=127.0.0.1:{self.webhook}",
-            f"--health-address=127.0.0.1:{self.health}",
-            *arguments,
-        ]
+        pod = plane.api.get("Deployment", SYSTEM, deployment)["spec"]["template"]["spec"]
+        own = [f"--health-address=127.0.0.1:{self.health}", *arguments]
+        if deployment == "bootseal":
+            own.append(f"--certificates={plane.folder / 'webhook'}")
+            own.append(f"--webhook-address=127.0.0.1:{self.webhook}")
         flags = {flag.split("=")[0] for flag in own}
         given = [flag for flag in pod["containers"][0]["args"] if flag.split("=")[0] not in flags]
         env = {**plane.azure.env, "KUBECONFIG": plane.account(pod["serviceAccountName"])}
+        env |= {entry["name"]: entry["value"] for entry in pod["containers"][0]["env"]}
         env["AZURE_FEDERATED_TOKEN_FILE"] = str(plane.folder / "federated-token")
         (plane.folder / "federated-token").write_text(env.pop("AZURE_CLIENT_SECRET"))
         command = [*plane.program, *given, *own]
@@ -102,6 +101,7 @@ class Plane(Server):
     def __init__(self, folder, azure, contract="v1beta2", arguments=()):
         super().__init__(folder, {k: f"{group}/{contract}" for k, group in STAND_INS.items()})
         self.azure, self.contract, self.arguments, self.replicas = azure, contract, arguments, []
+        self.further_values = {}
         self.chart, self.program = CHART, [PROGRAMS / "bootseal-controller"]
 
     def __enter__(self):
@@ -151,6 +151,8 @@ class Plane(Server):
             },
             "extraArgs": list(self.arguments),
         }
+        for name, further in self.further_values.items():
+            values[name] = values.get(name, {}) | further
         (self.folder / "values.json").write_text(json.dumps(values))
         install = self.helm("install", "bootseal", self.chart, "-f", self.folder / "values.json")
         _, self.helm_warnings = install.communicate()
@@ -170,8 +172,8 @@ class Plane(Server):
     def account(self, name, namespace=SYSTEM):
         return self.kubeconfig(name, self.token(name, namespace), namespace)
 
-    def replica(self, *arguments):
-        self.replicas.append(Replica(self, *arguments))
+    def replica(self, *arguments, **options):
+        self.replicas.append(Replica(self, *arguments, **options))
         return self.replicas[-1]
 
     def serve(self, replica):

@@ -3,11 +3,11 @@ ones cannot be made to show at will. The suite cluster-api runs those."""
 
 import base64
 import copy
-import json
 import secrets
 import textwrap
 
 from rig.api import BOOTSTRAP, INFRASTRUCTURE, Refused
+from rig.leaks import assert_no_leak
 from rig.plane import STUB
 from rig.server import succeeds
 from support.isolation import wait_for
@@ -40,11 +40,6 @@ def payload(filler=0, files=()):
     for path, content in [("/run/kubeadm/join.yaml", join), ("/etc/noise", noise), *files]:
         text += f"- path: {path}\n  content: |\n{textwrap.indent(content, '    ')}\n"
     return f"{text}runcmd:\n- kubeadm join --config /run/kubeadm/join.yaml\n".encode()
-
-
-def ticket(stub):
-    (line,) = (line for line in stub.split(b"\n") if line.startswith(b"bootseal-ticket:"))
-    return json.loads(base64.urlsafe_b64decode(line.split(b":")[1] + b"==="))
 
 
 def owner(thing):
@@ -208,3 +203,15 @@ class Tenant:
             ]
 
         return wait_for("the audit log", entries, 10)[-1]
+
+    def assert_nothing_exposed(self):
+        values = self.plane.watcher.values(self.namespace)
+        stubs = {value for _, value in values if value.startswith(STUB)}
+        assert {name for name, value in values if value not in stubs} == self.plain
+        assert_no_leak(self.plane, self.namespace, stubs, [CANARY])
+
+    def dismantle(self):
+        for kind in ["Machine", "MachinePool", "Cluster", "SealPolicy"]:
+            self.api.send("DELETE", self.api.path(kind, self.namespace))
+        records = ["Seal", "SealVault", "SealAuthority"]
+        wait_for("the records to go", lambda: not any(map(self.list, records)))
