@@ -11,6 +11,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from ca import signing
+from ca.tenant import SignedTenant
 from rig.plane import STUB, Plane
 from rig.providers import CLUSTER_NAME, Tenant, payload
 from support.emulator import PROGRAMS, Emulator
@@ -156,6 +158,32 @@ def admission(plane: Plane, count: int) -> None:
         print(f"admission in a burst of {count}, by {witness}: {', '.join(shares)}")
 
 
+def certificates(latency: int, count: int = 30) -> None:
+    """From the write of an AzureMachine's addresses until its Seal says that the leaves are out."""
+    with tempfile.TemporaryDirectory() as folder, signing.emulator() as azure:
+        plane = Plane(Path(folder), azure)
+        plane.further_values = signing.VALUES
+        with plane:
+            plane.replica(deployment="bootseal-signer")
+            tenant = SignedTenant(plane, "certificates")
+            tenant.switch_on()
+            azure.configure(latency_ms=latency)
+            seals, times = plane.api.watch("Seal"), []
+            for number in range(count):
+                tenant.control_plane(name := f"node-{number}")
+                tenant.stub(name)
+                began = time.monotonic()
+                tenant.give_address(name)
+                next(seal for seal in seals if seal["spec"].get("certified", "").startswith(name))
+                times.append(time.monotonic() - began)
+                assert len(tenant.leaves(name)["pairs"]) == 12
+    median = statistics.median(times)
+    print(
+        f"addresses to published leaves: median {median * 1000:.0f} ms, "
+        f"worst {max(times) * 1000:.0f} ms; 250 ms is {'met' if median < 0.25 else 'MISSED'}"
+    )
+
+
 def floor(writes: int, latency: float) -> float:
     """The least time that the vault's limit, or its latency, leaves for these writes."""
     windows, rest = divmod(writes - 1, WRITES)
@@ -168,9 +196,12 @@ def main() -> None:
     parser.add_argument("--latency", type=int, default=50, help="of each vault request, in ms")
     parser.add_argument("--machines", type=int, default=200)
     parser.add_argument("--fleet", type=int, nargs="+", help="time one more machine at these sizes")
+    parser.add_argument("--certificates", action="store_true", help="time the signer")
     options = parser.parse_args()
     count = options.machines
     print(f"{PROGRAMS}, against the emulator with {options.latency} ms a request")
+    if options.certificates:
+        return certificates(options.latency)
     with (
         tempfile.TemporaryDirectory() as folder,
         Emulator(latency_ms=options.latency) as azure,
