@@ -18,6 +18,7 @@ from support.emulator import Emulator
 FILES = {
     int(path.name[:2]): path for path in Path(os.environ["BOOTSEAL_RECORDINGS"]).glob("*.json")
 }
+AUTHORIZATION = "/providers/Microsoft.Authorization"
 
 # These differ from one vault, moment or wording to the next, so only their types must agree.
 VARIES = re.compile(
@@ -88,6 +89,18 @@ class Azure:
         url = f"https://example-vault.vault.azure.net/{path}?api-version=7.5"
         return self.send(method, url, body or ({"value": "v"} if method == "PUT" else None))[1]
 
+    def manage(self, path, body):
+        """Puts the vault, or a resource under it, through Resource Manager."""
+        vault = recording(24)["request"]["url"].replace("vUaSHXas4KvnWtTE", "example-vault")
+        response, answer = self.send("PUT", vault.replace("?", f"{path}?"), body)
+        assert response.status in (200, 201), answer
+
+    def grant(self, role):
+        identity = recording(30)["request"]["url"].replace("resourceJIKpqO", "operator")
+        principal = self.send("GET", identity)[1]["properties"]["principalId"]
+        grant = {"roleDefinitionId": role, "principalId": principal}
+        self.manage(f"{AUTHORIZATION}/roleAssignments/{role}", {"properties": grant})
+
     def replay(self, number, edits=(), default=("GET", "secrets/a"), ignore=()):
         """`edits` put this emulator's random IDs in place of the recorded ones. A partial
         recording does not show its request, so it gets the `default`."""
@@ -118,15 +131,8 @@ def azure():
     with Emulator(domain="vault.azure.net") as emulator:
         azure = Azure(emulator)
         # The recordings' vault has this name, and its caller is a Secrets Officer.
-        vault = recording(24)["request"]["url"].replace("vUaSHXas4KvnWtTE", "example-vault")
-        azure.send("PUT", vault, recording(24)["request"]["body"])
-        identity = recording(30)["request"]["url"].replace("resourceJIKpqO", "operator")
-        grant = {
-            "roleDefinitionId": "b86a8fe4-44ce-4948-aee5-eccb2c155cd7",
-            "principalId": azure.send("GET", identity)[1]["properties"]["principalId"],
-        }
-        assignment = vault.replace("?", "/providers/Microsoft.Authorization/roleAssignments/a?")
-        azure.send("PUT", assignment, {"properties": grant})
+        azure.manage("", recording(24)["request"]["body"])
+        azure.grant("b86a8fe4-44ce-4948-aee5-eccb2c155cd7")
         yield azure
 
 
@@ -212,8 +218,16 @@ def test_throttling(azure):
     azure.replay(16, default=("PUT", "secrets/a"))
 
 
-def test_a_signature(azure):
-    key = azure.vault("POST", "keys/sign-verify/create", {"kty": "EC", "crv": "P-256"})["key"]
+def test_a_signature_under_the_role_that_the_manual_gives_the_signer(azure):
+    create = ("POST", "keys/sign-verify/create", {"kty": "EC", "crv": "P-256"})
+    assert azure.vault(*create)["error"]["code"] == "Forbidden"
+    manual = (Path(__file__).parents[3] / "docs/external-ca.md").read_text()
+    actions = re.findall(r"Microsoft.KeyVault/vaults/[a-z/]+", manual)
+    role = {"roleName": "signer", "permissions": [{"dataActions": actions}]}
+    azure.manage(f"{AUTHORIZATION}/roleDefinitions/signer", {"properties": role})
+    azure.grant("signer")
+
+    key = azure.vault(*create)["key"]
     version = recording(20)["response"]["body"]["kid"][-32:]
     signed = azure.replay(20, [(version, key["kid"][-32:])], ignore=["value"])
     assert len(signed["value"]) == len(recording(20)["response"]["body"]["value"])

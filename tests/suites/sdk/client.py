@@ -8,7 +8,7 @@ from pathlib import Path
 from azure.core.exceptions import HttpResponseError, ResourceExistsError, ResourceNotFoundError
 from azure.identity import ManagedIdentityCredential
 from azure.keyvault.keys import KeyClient
-from azure.keyvault.keys.crypto import CryptographyClient
+from azure.keyvault.keys.crypto import CryptographyClient, SignatureAlgorithm
 from azure.keyvault.secrets import SecretClient
 from second_reader import Refused, open_envelope, parse_ticket, secret_names
 
@@ -67,12 +67,12 @@ def keys():
         return keys.get_cryptography_client("ca", key_version=old.properties.version).sign
 
     # The SDK verifies by itself, with the public half.
-    digest = os.urandom(32)
-    signature = sign(vault)("ES256", digest).signature
+    es256, digest = SignatureAlgorithm.es256, os.urandom(32)
+    signature = sign(vault)(es256, digest).signature
     checkers = [CryptographyClient.from_jwk(key.key) for key in (old, new)]
-    assert [it.verify("ES256", digest, signature).is_valid for it in checkers] == [True, False]
+    assert [it.verify(es256, digest, signature).is_valid for it in checkers] == [True, False]
     node = client(os.environ["BOOTSEAL_IDENTITY"], KeyClient)
-    assert refusal(sign(node), "ES256", digest) == 403
+    assert refusal(sign(node), es256, digest) == 403
 
 
 def fetch():
