@@ -73,7 +73,9 @@ def rows() -> Iterator[list[object]]:
         for index, which in enumerate(["first boot", "reboot"]):
             for span, start in enumerate(["systemd", "network stage"]):
                 before, after = ([run[index][span] for run in side] for side in (plain, sealed))
-                low, middle, high = statistics.quantiles(map(operator.sub, after, before))
+                low, middle, high = statistics.quantiles(
+                    map(operator.sub, after, before, strict=True)
+                )
                 added = [f"{middle:+.0f}", f"{low:+.0f} to {high:+.0f}"]
                 yield [image, which, start, statistics.median(before), *added]
 

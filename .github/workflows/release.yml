@@ -34,7 +34,7 @@ jobs:
         with:
           persist-credentials: false
       - run: >-
-          docker run --rm --volume "$PWD:/source" --workdir /source rust:1.95-bookworm
+          docker run --rm --volume "$PWD:/source" --workdir /source rust:1.100-bookworm
           bash -ec 'apt-get update && apt-get install -y jq zip rpm umoci &&
           git config --global safe.directory /source && packaging/build &&
           packaging/build-image bootseal &&
@@ -70,8 +70,8 @@ jobs:
         with:
           persist-credentials: false
       - run: |
-          rustup toolchain install 1.95 --profile minimal
-          cargo +1.95 build --locked --release --no-default-features --features cli,terraform
+          rustup toolchain install 1.100 --profile minimal
+          cargo +1.100 build --locked --release --no-default-features --features cli,terraform
           target/release/bootseal demo
       - env:
           GH_TOKEN: ${{ github.token }}

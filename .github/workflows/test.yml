@@ -34,5 +34,5 @@ jobs:
           docker run --rm --privileged --cgroupns=host --env STEPS
           --volume "$PWD:/source:ro" --volume "$RUNNER_TEMP:$RUNNER_TEMP"
           --volume "$RUNNER_TEMP/cache:/var/cache/bootseal-tests" --env "MAMBA=$RUNNER_TEMP/mamba/bin"
-          rust:1.95-bookworm
+          rust:1.100-bookworm
           bash -c 'cp -r /source /build && PATH=$PATH:$MAMBA /build/.ci/run $STEPS'

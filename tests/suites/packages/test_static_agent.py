@@ -13,7 +13,7 @@ from support.isolation import wait_for
 from support.machine import Machine
 
 AGENT = TARGET / "dist/bootseal-agent"
-ARM_AGENT = TARGET / "arm/aarch64-unknown-linux-gnu/static/bootseal-agent"
+ARM_AGENT = TARGET / "aarch64-unknown-linux-gnu/static/bootseal-agent"
 OUTSIDE = Path(os.environ["BOOTSEAL_TEST_OUTSIDE"])
 BUDGET = 5_000_000
 PAYLOAD = random.Random(1).randbytes(140_000)

@@ -25,15 +25,15 @@ need_venv() {
     local wanted
     wanted=$(for argument; do cat -- "$argument" 2>/dev/null || echo "$argument"; done)
     if [ "$(cat "$venv/wanted" 2>/dev/null)" != "$wanted" ]; then
-        python3 -c 'import ensurepip' 2>/dev/null || need_debian python3-venv
-        python3 -m venv --clear "$venv"
+        python3.15 -V >/dev/null 2>&1 || need_conda interpreter python=3.15
+        python3.15 -m venv --clear "$venv"
         "$venv/bin/pip" install --quiet "$@"
         echo "$wanted" >"$venv/wanted"
     fi
 }
 
 need_ansible() {
-    need_venv ansible ansible-core==2.19.3
+    need_venv ansible ansible-core==2.22.1
     export BOOTSEAL_TEST_ANSIBLE=$venv/bin/ansible-playbook
 }
 
@@ -149,8 +149,8 @@ need_azure_cli() {
 
 # Microsoft's Python SDK, in an interpreter of its own.
 need_python_sdk() {
-    need_venv azure-sdk azure-identity==1.25.1 azure-keyvault-secrets==4.10.0 \
-        azure-keyvault-keys==4.11.0
+    need_venv azure-sdk azure-identity==1.27.1 azure-keyvault-secrets==4.12.0 \
+        azure-keyvault-keys==4.12.0
     export BOOTSEAL_TEST_SDK_PYTHON=$venv/bin/python
 }
 

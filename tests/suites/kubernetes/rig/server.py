@@ -35,7 +35,7 @@ def certificate(folder, names="IP:127.0.0.1", issuer=()):
 def succeeds(call):
     try:
         call()
-    except (OSError, Refused):
+    except OSError, Refused:
         return False
     return True
 
