@@ -60,9 +60,11 @@ impl Node {
     /// The last duplicate wins, and `<<` merges other mappings in.
     pub fn get(&self, key: &str) -> Option<&Node> {
         let Value::Map(entries) = &self.value else { return None };
-        let named = |name| entries.chunks_exact(2).rev().filter(move |e| e[0].text() == Some(name));
-        named(key).next().map(|entry| &*entry[1]).or_else(|| {
-            let mut merged = named("<<").flat_map(|e| std::iter::once(&e[1]).chain(e[1].items()));
+        let pairs = entries.as_chunks().0.iter().rev();
+        let named = |name| pairs.clone().filter(move |[key, _]| key.text() == Some(name));
+        named(key).next().map(|[_, value]| &**value).or_else(|| {
+            let mut merged =
+                named("<<").flat_map(|[_, value]| std::iter::once(value).chain(value.items()));
             merged.find_map(|map| map.get(key))
         })
     }
@@ -70,13 +72,13 @@ impl Node {
     /// Visits a mapping's entries, with those that `<<` merges in.
     pub fn each_entry(&self, visit: &mut dyn FnMut(&str, &Rc<Node>)) {
         let Value::Map(entries) = &self.value else { return };
-        for entry in entries.chunks_exact(2) {
-            match entry[0].text() {
+        for [key, value] in entries.as_chunks().0 {
+            match key.text() {
                 Some("<<") => {
-                    let merged = std::iter::once(&entry[1]).chain(entry[1].items());
+                    let merged = std::iter::once(value).chain(value.items());
                     merged.for_each(|map| map.each_entry(visit));
                 }
-                Some(key) => visit(key, &entry[1]),
+                Some(key) => visit(key, value),
                 None => {}
             }
         }
@@ -249,10 +251,10 @@ fn close(line: usize, is_map: bool, children: Vec<Rc<Node>>) -> Result<Node, Pro
     let mergeable = |node| {
         is_a_map(node) || matches!(&node.value, Value::List(all) if all.iter().all(is_a_map))
     };
-    if let Some(entry) =
-        children.chunks_exact(2).find(|e| e[0].text() == Some("<<") && !mergeable(&e[1]))
+    let mut pairs = children.as_chunks().0.iter();
+    if let Some([key, _]) = pairs.find(|[key, value]| key.text() == Some("<<") && !mergeable(value))
     {
-        return Err(Flaw::Yaml("`<<` merges only mappings").at(entry[0].line));
+        return Err(Flaw::Yaml("`<<` merges only mappings").at(key.line));
     }
     match children.iter().step_by(2).find(|key| key.height > 0) {
         Some(key) => {
