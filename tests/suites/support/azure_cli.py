@@ -35,6 +35,8 @@ def environment(azure, folder, principal):
         "HOME": str(folder),
         "AZURE_CONFIG_DIR": str(folder),
         "AZURE_POD_IDENTITY_AUTHORITY_HOST": azure.imds,
+        # It is installed without bytecode, and some of its docstrings have bad escapes.
+        "PYTHONWARNINGS": "ignore::SyntaxWarning",
         "REQUESTS_CA_BUNDLE": str(azure.ca_file),
     }
     azure.set_principal(principal, attached=True)
