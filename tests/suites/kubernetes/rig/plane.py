@@ -39,7 +39,7 @@ class Replica:
         flags = {flag.split("=")[0] for flag in own}
         given = [flag for flag in pod["containers"][0]["args"] if flag.split("=")[0] not in flags]
         env = {**plane.azure.env, "KUBECONFIG": plane.account(pod["serviceAccountName"])}
-        env |= {entry["name"]: entry["value"] for entry in pod["containers"][0]["env"]}
+        env |= {entry["name"]: entry["value"] for entry in pod["containers"][0].get("env", [])}
         env["AZURE_FEDERATED_TOKEN_FILE"] = str(plane.folder / "federated-token")
         (plane.folder / "federated-token").write_text(env.pop("AZURE_CLIENT_SECRET"))
         command = [*plane.program, *given, *own]
