@@ -1,4 +1,4 @@
-"""Uses the wait for the vault to do what cloud-init would do right after it."""
+"""Wins back the wait for the vault: does cloud-init's next work in it, and spares it some."""
 
 import contextlib
 import copy
@@ -20,6 +20,7 @@ def meanwhile(cloud: Any) -> None:
     # Whatever fails here, cloud-init meets and reports in its own time.
     with contextlib.suppress(Exception):
         parse_once()
+    skip_manuals()
     # Before 24.3 each stage is a process of its own.
     lists, config = modules.LISTS if "--all-stages" in sys.argv else modules.LISTS[:1], cloud.cfg
     names = [modules.name_of(entry) for key in lists for entry in config.get(key) or []]
@@ -34,6 +35,17 @@ def parse_once() -> None:
 
     util.load_yaml = remembering(util.load_yaml)
     util.read_conf(SYSTEM_CONFIG)
+
+
+def skip_manuals() -> None:
+    """In an old cloud-init each module reads the whole schema as it loads, to write its docstring.
+
+    Only `cloud-init schema --docs` shows those, in a process of its own.
+    """
+    with contextlib.suppress(ImportError):
+        schema = importlib.import_module("cloudinit.config.schema")
+        if hasattr(schema, "SCHEMA_DOC_TMPL"):
+            vars(schema)["get_meta_doc"] = lambda *_, **__: ""
 
 
 def remembering(load: Any) -> Any:

@@ -11,7 +11,7 @@ import os
 import re
 from typing import Any, Dict, List
 
-from . import evidence, files, links, logs, modules
+from . import ahead, evidence, files, links, logs, modules
 
 ENTRY = files.RUN + "logging.ini"
 ENTRY_TEXT = """\
@@ -78,6 +78,7 @@ def attend() -> None:
     if not wrapped:
         Cloud.run, Modules.run_section = witnessed(Cloud.run), concluded(Modules.run_section)
         subp.subp = discreet(subp.subp)
+        ahead.skip_manuals()
         wrapped = True
         # In a process that starts now, the datasource would be cached with the merged config.
         if os.path.exists(files.RUN + links.MERGED):
