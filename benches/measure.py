@@ -15,6 +15,7 @@ from boot import boot
 from common import cloud_config, median_ms, milliseconds, seconds_and_mib, table
 from fetch import fetch
 from hostile import hostile
+from ignition import ignition
 from support.emulator import TARGET, Emulator
 from support.isolation import assert_isolated
 
@@ -161,6 +162,7 @@ def library(_: Path) -> None:
 PARTS: list[Callable[[Path], None]] = [
     fetch,
     boot,
+    ignition,
     memory,
     fleet,
     status,

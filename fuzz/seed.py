@@ -14,10 +14,11 @@ stub = (ROOT / "tests/vectors/stub-1.txt").read_text()
 tickets = [vector["ticket"] for vector in vectors]
 tickets += [line for line in stub.splitlines() if line.startswith("bootseal-ticket:")]
 yaml = "#cloud-config\na: &a {b: [1, '2', \"\\u0033\"], ? c : !!binary aGk=}\n<<: *a\nd: >-\n  e\n"
+ignition = (ROOT / "tests/vectors/ignition-1.json").read_text()
 
 for target, seeds in {
     "head": [base64.b64decode(v["chunks"][0]) for v in vectors if v["chunks"]],
-    "payload": [KUBEADM, yaml, *PAYLOADS.values()],
+    "payload": [KUBEADM, yaml, ignition, *PAYLOADS.values()],
     "stub": [stub, tickets[0], tickets[0].encode("utf-16")],
     "ticket": [base64.urlsafe_b64decode(line.split(":")[1] + "==") for line in tickets],
 }.items():

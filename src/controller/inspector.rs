@@ -14,7 +14,7 @@ use nix::libc::{SIGINT, SIGKILL, SIGTERM};
 use nix::sys::resource::{Resource, setrlimit};
 use nix::unistd::alarm;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
+use sha2::{Digest as _, Sha256};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use zeroize::Zeroizing;
 
@@ -23,6 +23,8 @@ use super::lock;
 use super::note::{Note, Reason};
 use super::turns::Turns;
 use crate::Payload;
+use crate::envelope::Digest;
+use crate::format::fill::Fill;
 use crate::format::leaves::PKI;
 use crate::payload::{Format, inspect};
 
@@ -42,6 +44,8 @@ pub struct Contents {
     pub ca_keys: usize,
     /// It is a control plane's, for an external CA. The rest describes it without its key files.
     pub needs_certificates: bool,
+    /// For an Ignition config that can be sealed, what its ticket must pin.
+    pub clear: Option<Digest>,
 }
 
 impl Contents {
@@ -60,7 +64,9 @@ impl Contents {
             false => found.problem.as_ref().map(ToString::to_string),
         };
         let (format, ca_keys) = (found.format.to_string(), found.ca_keys());
-        (Self { format, problem, warnings, ca_keys, needs_certificates }, found.into_payload().ok())
+        let judged = found.into_payload().ok();
+        let clear = judged.as_ref().and_then(Fill::digest_of);
+        (Self { format, problem, warnings, ca_keys, needs_certificates, clear }, judged)
     }
 }
 
@@ -107,8 +113,8 @@ impl Inspector {
         }
     }
 
-    /// The bytes that were judged: without a byte order mark, UTF-16 or CRLF, and for an
-    /// external CA without its key files.
+    /// The bytes that were judged: without a byte order mark, UTF-16 or CRLF, for an external CA
+    /// without its key files, and for Ignition split in two.
     pub async fn prepare(
         self: &Arc<Self>,
         namespace: &str,
@@ -180,7 +186,14 @@ impl Inspector {
         let format = Format::Unknown.to_string();
         let needs_certificates = lacks_ca_keys(payload);
         Ok((
-            Contents { format, problem, warnings: Vec::new(), ca_keys: 0, needs_certificates },
+            Contents {
+                format,
+                problem,
+                warnings: Vec::new(),
+                ca_keys: 0,
+                needs_certificates,
+                clear: None,
+            },
             Zeroizing::default(),
         ))
     }

@@ -39,6 +39,7 @@ pub enum Step {
 }
 
 pub const AWAITS_POLICY: &str = "its stub opens nothing; it gets a new one once a valid policy selects it and its vault is ready";
+const OUTGROWN: &str = "its Ignition config needs a new stub, which it gets once a valid policy selects it and its vault is ready";
 
 pub fn step(known: &Namespace, secret: &Bootstrap) -> Step {
     if !secret.holds || secret.given == Given::Plain || secret.meta.moving {
@@ -76,6 +77,7 @@ pub fn step(known: &Namespace, secret: &Bootstrap) -> Step {
 
     let rotate = |request| match known.current_seal(secret).is_some_and(Seal::is_revoked) {
         true => Step::Hold(Note::new(Reason::SealLost, AWAITS_POLICY)),
+        false if has_outgrown_stub(secret) => Step::Hold(Note::new(Reason::StubDead, OUTGROWN)),
         false => Step::Rotate(request),
     };
     let verdict = judge(known, machine, secret);
@@ -104,7 +106,8 @@ pub fn step(known: &Namespace, secret: &Bootstrap) -> Step {
     }
 }
 
-/// The user has asked for one, has revoked the present one, or has detached its identities.
+/// The user has asked for one, has revoked the present one, has detached its identities, or has
+/// changed what the stub shows of an Ignition config.
 fn needs_new_stub(
     known: &Namespace,
     pool: &Machine,
@@ -115,6 +118,13 @@ fn needs_new_stub(
         |seal: &Seal| seal.is_revoked() || pool.rekey.is_some() && pool.rekey != seal.spec.rekey;
     known.current_seal(secret).is_some_and(is_asked_for)
         || secret.stub.as_ref().is_some_and(|stub| !stub.is_for_any(&request.identities))
+        || has_outgrown_stub(secret)
+}
+
+/// Its payload is for another guest than its stub, or has another clear part.
+fn has_outgrown_stub(secret: &Bootstrap) -> bool {
+    let both = secret.stub.as_ref().zip(secret.contents.as_ref());
+    both.is_some_and(|(stub, contents)| stub.clear != contents.clear)
 }
 
 fn ready_vault(

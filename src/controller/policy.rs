@@ -42,9 +42,11 @@ pub struct PolicySpec {
     pub vault: Vault,
     pub identities: Vec<Identity>,
     pub node: NodeOptions,
+    /// It names a download of the agent, or says that the images have it.
+    pub provides_agent: bool,
     pub cleanup_deadline: Duration,
     pub external_ca: Option<ExternalCa>,
-    /// The most bytes that one of its stubs has.
+    /// The most bytes that one of its stubs for cloud-init has.
     pub stub_size: usize,
 }
 
@@ -175,6 +177,7 @@ impl PolicySpec {
             claim: Claim { name: Name::random(&Prefix::default()), key: Key::random(), pin: None },
             node: node(&spec.node.clone().unwrap_or_default(), allow)?,
             requires: Default::default(),
+            clear: None,
         };
         let deadline = optional("cleanupDeadline", &spec.cleanup_deadline, duration)?;
         Ok(Self {
@@ -187,6 +190,10 @@ impl PolicySpec {
                 .transpose()?,
             vault,
             identities: sample.identities,
+            provides_agent: spec
+                .node
+                .as_ref()
+                .is_some_and(|it| it.agent.is_some() || it.agent_in_image),
             node: sample.node,
             cleanup_deadline: deadline.unwrap_or(CLEANUP_DEADLINE),
         })

@@ -45,8 +45,7 @@ fn base64(text: &str) -> String {
 fn stub() -> String {
     let claim = Claim { name: Name::random(&Prefix::default()), key: Key::random(), pin: None };
     let (vault, identities) = (allow().vaults.remove(0), vec![IDENTITY.parse().unwrap()]);
-    let ticket =
-        Ticket { vault, identities, claim, node: Default::default(), requires: Default::default() };
+    let ticket = Ticket::new(vault, identities, claim);
     base64(Stub::new(&ticket).unwrap().expose())
 }
 
@@ -189,8 +188,16 @@ fn a_held_secret_is_sealed_withheld_or_released() {
         (json!({"Secret": {"data": {"value": stub()}}, "SealPolicy": null}), "rest"),
         (detached.clone(), "IdentityNotAttached"),
         (both(warn(), &detached), "Unprotected"),
-        (ignition.clone(), "BootstrapRefused"),
+        (ignition.clone(), "seal"),
         (both(warn(), &ignition), "Unprotected"),
+        (both(policy(json!({"rules": {"sealed": "off"}})), &ignition), "Unprotected"),
+        (
+            both(
+                policy(json!({"rules": {"sealed": "warn"}, "node": {"agentInImage": true}})),
+                &ignition,
+            ),
+            "seal",
+        ),
         (both(policy(json!({"exemptions": {"formats": ["Ignition"]}})), &ignition), "Exempt"),
         (policy(json!({"selector": {"matchLabels": {"a": "b"}}})), "release"),
         (policy(json!({"vault": {"name": null, "create": place}})), "VaultNotReady"),

@@ -10,6 +10,7 @@ use super::note::{Note, Reason};
 use super::policy::{ActivePolicy, PolicySpec, matches};
 use super::view::{Bootstrap, Given, MAX_SECRET, Machine};
 use crate::policy::{Decision, Level, Rule, Subject};
+use crate::stub::MAX_STUB;
 use crate::ticket::Identity;
 
 pub const HAS_OWN_CAS: &str = "the cluster has CAs of its own, which cannot move to Key Vault; take externalCA off \
@@ -142,14 +143,35 @@ pub fn judge_by(
     }
 
     let operating_system = vm.and_then(|vm| vm.operating_system.as_deref());
+    let mut rules = spec.rules.clone();
+    if runs_plain {
+        rules.sealed = rules.sealed.min(Level::Warn);
+        rules.no_ca_keys = rules.no_ca_keys.min(Level::Warn);
+    }
+    let is_ignition = secret.contents.as_ref().is_some_and(|contents| contents.clear.is_some());
+    // Where such a machine may boot plain, it has done so, and perhaps on an image with no agent.
+    let may_lack_agent = !spec.provides_agent
+        && rules.sealed < Level::Enforce
+        && (secret.given != Given::Stub
+            || secret.stub.as_ref().is_some_and(|it| it.clear.is_none()));
+    let has_external_ca = machine.is_control_plane()
+        && (spec.external_ca.is_some() || known.external_ca(&machine.cluster).is_some());
+    let stub_size = if is_ignition { MAX_STUB } else { spec.stub_size };
     let obstacle = if runs_plain && !machine.pool {
         Some("its VM was built from plain bootstrap data; replace the machine".into())
     } else if !machine.is_on_azure() {
         Some(format!("{} is not a VM of the Azure provider", machine.infrastructure))
     } else if operating_system.is_some_and(|os| os.eq_ignore_ascii_case("windows")) {
         Some("it is a Windows machine, and cloudbase-init cannot run a stub".into())
-    } else if secret.given != Given::Stub && secret.size + spec.stub_size > MAX_SECRET {
+    } else if secret.given != Given::Stub && secret.size + stub_size > MAX_SECRET {
         Some(too_large(secret))
+    } else if is_ignition && has_external_ca {
+        Some(
+            "it is an Ignition config, and a control plane with an external CA needs cloud-init"
+                .into(),
+        )
+    } else if is_ignition && may_lack_agent {
+        Some("it is an Ignition config, and the policy sets neither node.agent nor node.agentInImage".into())
     } else {
         secret.contents.as_ref().and_then(|contents| contents.problem.clone())
     };
@@ -158,11 +180,6 @@ pub fn judge_by(
     let detached = (obstacle.is_none() && identities.is_empty()).then(|| detached(policy, machine));
 
     let (unsealed, namespace) = (obstacle.or(detached.clone()), policy.object.namespace());
-    let mut rules = spec.rules.clone();
-    if runs_plain {
-        rules.sealed = rules.sealed.min(Level::Warn);
-        rules.no_ca_keys = rules.no_ca_keys.min(Level::Warn);
-    }
     let decision = rules.decide(&Subject {
         namespace: namespace.as_deref(),
         user: secret.meta.writer.as_deref(),
@@ -173,9 +190,8 @@ pub fn judge_by(
         ca_keys: secret.contents.as_ref().map_or(0, |contents| contents.ca_keys),
     });
 
-    let has_own_cas = machine.is_control_plane()
-        && (spec.external_ca.is_some() || known.external_ca(&machine.cluster).is_some())
-        && secret.contents.as_ref().is_some_and(|it| !it.needs_certificates);
+    let has_own_cas =
+        has_external_ca && secret.contents.as_ref().is_some_and(|it| !it.needs_certificates);
     let outcome = match (decision.exempt, decision.refusal(), detached, unsealed) {
         (Some(exemption), ..) => Outcome::Pass(Some(Note::new(Reason::Exempt, exemption))),
         (_, Some(refusal), Some(why), _) if refusal.rule == Rule::Sealed => {

@@ -1,6 +1,7 @@
 //! What bootseal stores and sends. `docs/format.md` is the specification. No I/O, and no clock.
 
 pub mod envelope;
+pub mod fill;
 #[cfg(any(feature = "node", feature = "controller"))]
 pub mod leaves;
 pub mod payload;

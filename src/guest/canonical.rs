@@ -11,10 +11,14 @@ use super::cloud_init::header::announced;
 use super::credentials::pattern;
 use super::input::GZIP;
 use super::work::Work;
+use crate::format::fill::Fill;
 use crate::format::payload::Payload;
 
 pub fn canonical(payload: &Payload) -> Zeroizing<Vec<u8>> {
     let bytes = payload.expose();
+    if Fill::read(bytes).is_some() {
+        return bytes.to_vec().into();
+    }
     let unpacked = bytes.starts_with(GZIP).then(|| Work::default().gunzip(bytes).ok()).flatten();
     let text = unpacked.as_ref().map_or(bytes, |inner| inner);
     let mut form = Zeroizing::new(Vec::with_capacity(text.len() + 1024));

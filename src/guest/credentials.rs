@@ -119,6 +119,11 @@ impl Scanner {
         }
     }
 
+    pub fn whole_file(&mut self, path: &str, content: &[u8]) {
+        self.text(content);
+        self.file(path, |_| Some(content.to_vec().into()));
+    }
+
     /// `role` is that of the file to which an outer layer sends this text.
     fn layer(&mut self, text: &[u8], depth: usize, role: Option<Credential>) {
         if self.work.is_over() {

@@ -13,6 +13,8 @@ pub struct Findings {
     pub scanner: Scanner,
     pub residue: Residue,
     pub notes: BTreeSet<String>,
+    /// What the stub shows of the payload.
+    pub in_clear: BTreeSet<String>,
     /// The first of each kind that is forgiven separately.
     pub problems: Vec<Problem>,
     /// What has been read in all parts, with YAML's aliases expanded.

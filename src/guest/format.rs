@@ -1,5 +1,10 @@
 //! The kinds of bootstrap data, and how those of other systems are told.
 
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
+
+use super::credentials::pattern;
 use super::problem::Flaw;
 use crate::format::ticket::Ticket;
 use crate::text::words;
@@ -25,8 +30,12 @@ words! {
         Jinja = "jinja",
         /// A MIME message.
         Mime = "mime",
-        /// Flatcar's and CoreOS's format, which runs before any agent can.
+        /// The JSON that Flatcar and Fedora CoreOS boot from.
         Ignition = "ignition",
+        /// YAML that `butane` translates to Ignition.
+        Butane = "butane",
+        /// YAML that `ct` translates to Ignition.
+        ContainerLinux = "container-linux-config",
         /// A Talos machine config. Talos cannot run an agent.
         Talos = "talos",
         /// Already sealed.
@@ -38,17 +47,21 @@ words! {
 
 /// Names data that has no header of cloud-init's.
 pub fn foreign(data: &[u8]) -> Format {
-    #[derive(serde::Deserialize)]
-    struct Ignition {
-        #[serde(rename = "ignition")]
-        _ignition: serde::de::IgnoredAny,
-    }
+    // Ignition's own reader says what is wrong with JSON that only looks like a config.
+    static IGNITION: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(r#"(?is)^\s*(?:(?://|/\*|#|```)[^\n]*\n\s*)*\{(?:\s*|.*,\s*)"ignition"\s*:"#)
+    });
+    static SECTION: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"(?m)^(?:storage|systemd|networkd|passwd):\s"));
     let has_line = |start: &[u8]| data.split(|&b| b == b'\n').any(|line| line.starts_with(start));
-    if data.trim_ascii_start().starts_with(b"{") && serde_json::from_slice::<Ignition>(data).is_ok()
-    {
-        Format::Ignition
+    if IGNITION.is_match(data) {
+        if Ticket::find(data).is_ok() { Format::Stub } else { Format::Ignition }
     } else if has_line(b"version: v1alpha1") && has_line(b"machine:") {
         Format::Talos
+    } else if has_line(b"variant:") && has_line(b"version:") {
+        Format::Butane
+    } else if SECTION.is_match(data) {
+        Format::ContainerLinux
     } else if Ticket::find(data).is_ok() {
         Format::Stub
     } else {
@@ -60,7 +73,8 @@ impl Format {
     /// Why data of this kind is never sealed, if it is not.
     pub(super) fn refusal(self) -> Option<Flaw> {
         match self {
-            Self::Ignition => Some(Flaw::Ignition),
+            Self::Butane => Some(Flaw::Butane),
+            Self::ContainerLinux => Some(Flaw::ContainerLinux),
             Self::Talos => Some(Flaw::Talos),
             Self::Stub => Some(Flaw::Sealed),
             _ => None,

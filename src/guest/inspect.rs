@@ -9,6 +9,7 @@ use super::findings::Findings;
 use super::input::Input;
 use super::problem::{Flaw, Problem};
 use super::{Format, Guest, Prepared};
+use crate::format::fill::{Fill, Target};
 use crate::format::payload::Payload;
 
 /// What a payload is and carries. It serializes without any of the payload's text.
@@ -25,7 +26,9 @@ pub struct Inspection {
     pub notes: BTreeSet<String>,
     /// What outlasts the first boot on the machine's disk, besides the stub.
     pub stays_on_disk: BTreeSet<String>,
-    /// The first reason why it cannot be sealed for cloud-init.
+    /// What of an Ignition config stays readable in the stub, and why.
+    pub in_clear: BTreeSet<String>,
+    /// The first reason why it cannot be sealed.
     pub problem: Option<Problem>,
     #[serde(skip)]
     payload: Option<Payload>,
@@ -81,12 +84,17 @@ pub fn inspect(bytes: &[u8]) -> Inspection {
         Err(flaw) => (Format::Unknown, None, Findings::refusing(flaw)),
         Ok(input) => match Guest::detect(input.text()) {
             Ok(guest) => {
-                let Prepared { format, sealed, findings, .. } = guest.prepare(input);
+                let Prepared { format, sealed, findings } = guest.prepare(input);
                 (format, Some(sealed), findings)
             }
             Err((format, flaw)) => {
                 let mut findings = Findings::refusing(flaw);
                 findings.scanner.text(input.text());
+                for piece in Fill::read(input.text()).into_iter().flat_map(|fill| fill.pieces) {
+                    if let (Target::File(path) | Target::Append(path), content) = piece {
+                        findings.scanner.whole_file(&path, content);
+                    }
+                }
                 (format, Some(input.into_payload()), findings)
             }
         },
@@ -102,6 +110,7 @@ pub fn inspect(bytes: &[u8]) -> Inspection {
         credentials: findings.scanner.finish(),
         notes: findings.notes,
         stays_on_disk: findings.residue.names(),
+        in_clear: findings.in_clear,
         problem: problems.next(),
         further: problems.collect(),
         payload,
@@ -109,7 +118,20 @@ pub fn inspect(bytes: &[u8]) -> Inspection {
 }
 
 impl Payload {
-    /// Takes user data as an editor saved it, and refuses what cloud-init would skip or leak.
+    /// Takes cloud-init's user data or an Ignition config as an editor saved it, and refuses what
+    /// would be skipped or leaked.
+    ///
+    /// ```
+    /// use bootseal::Payload;
+    ///
+    /// assert!(Payload::new(r#"{"ignition": {"version": "3.4.0"}}"#).is_ok());
+    /// assert!(Payload::new("variant: flatcar\nversion: 1.1.0\n").is_err());
+    /// ```
+    pub fn new(bytes: impl AsRef<[u8]>) -> Result<Self, Problem> {
+        inspect(bytes.as_ref()).into_payload()
+    }
+
+    /// The same, for a machine that is known to have cloud-init: it refuses an Ignition config.
     ///
     /// ```
     /// use bootseal::Payload;
@@ -119,6 +141,10 @@ impl Payload {
     /// assert!(Payload::for_cloud_init("hostname: a\n").is_err());
     /// ```
     pub fn for_cloud_init(bytes: impl AsRef<[u8]>) -> Result<Self, Problem> {
-        inspect(bytes.as_ref()).into_payload()
+        let found = inspect(bytes.as_ref());
+        if found.format == Format::Ignition {
+            return Err(Flaw::NotCloudInit.into());
+        }
+        found.into_payload()
     }
 }

@@ -1,7 +1,7 @@
 //! The one boundary to a *guest*: the program that applies bootstrap data on a machine.
 //!
-//! Sealing is [`Guest::detect`], then [`Guest::prepare`], then [`Public::stub`] once the sealed
-//! part has a ticket. [`Guest::recognise`] tells the result from a payload.
+//! Sealing is [`Guest::detect`], then [`Guest::prepare`], then [`Public::stub`] once the payload
+//! has a ticket. [`Guest::recognise`] tells the result from a payload.
 
 #[cfg(feature = "terraform")]
 mod canonical;
@@ -14,6 +14,7 @@ mod destinations;
 mod findings;
 #[cfg(feature = "publish")]
 mod format;
+mod ignition;
 #[cfg(feature = "publish")]
 mod input;
 #[cfg(feature = "publish")]
@@ -35,27 +36,29 @@ pub use self::{
     inspect::{Inspection, inspect},
     problem::Problem,
 };
+use crate::format::fill::{Clear, Fill};
+use crate::format::payload::Payload;
 use crate::format::ticket::Ticket;
 use stub::{Stub, TooLarge};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Guest {
     CloudInit,
+    Ignition,
 }
 
 /// The part of a payload that stays in the clear, in its stub.
 enum Public {
     /// Nothing: all of it is sealed.
     CloudInit,
+    Ignition(Clear),
 }
 
-/// A payload, split for its guest.
+/// A payload, as its guest needs it sealed.
 #[cfg(feature = "publish")]
 struct Prepared {
     format: Format,
-    #[expect(dead_code, reason = "cloud-init's is empty, so `Stub::new` needs only a ticket")]
-    public: Public,
-    sealed: crate::format::payload::Payload,
+    sealed: Payload,
     findings: findings::Findings,
 }
 
@@ -66,37 +69,53 @@ impl Guest {
     #[cfg(feature = "publish")]
     fn detect(data: &[u8]) -> Result<Self, (Format, problem::Flaw)> {
         use cloud_init::header::{announced, is_mime};
+        if Fill::read(data).is_some() {
+            return Err((Format::Unknown, problem::Flaw::Split));
+        }
         // JSON that holds a stub mentions MIME too.
         if announced(data).is_some() || is_mime(data) && !data.trim_ascii_start().starts_with(b"{")
         {
             return Ok(Self::CloudInit);
         }
-        let format = format::foreign(data);
-        format.refusal().map_or(Ok(Self::CloudInit), |flaw| Err((format, flaw)))
+        match format::foreign(data) {
+            Format::Ignition => Ok(Self::Ignition),
+            format => format.refusal().map_or(Ok(Self::CloudInit), |flaw| Err((format, flaw))),
+        }
     }
 
     /// Reads a payload as this guest will.
     #[cfg(feature = "publish")]
     fn prepare(self, input: input::Input) -> Prepared {
         let mut findings = findings::Findings::default();
-        let (format, public) = match self {
-            Self::CloudInit => {
-                (cloud_init::parts::read(input.text(), &mut findings), Public::CloudInit)
+        let (format, split) = match self {
+            Self::CloudInit => (cloud_init::parts::read(input.text(), &mut findings), None),
+            Self::Ignition => {
+                let split = ignition::split::split(input.text(), &mut findings);
+                (Format::Ignition, split.map_err(|problem| findings.refuse(problem)).ok())
             }
         };
-        Prepared { format, public, sealed: input.into_payload(), findings }
+        if self == Self::Ignition && split.is_none() {
+            ignition::refused::search(input.text(), &mut findings.scanner);
+        }
+        Prepared { format, sealed: split.unwrap_or_else(|| input.into_payload()), findings }
     }
 
     /// Whose stub `data` is, if it is one.
     fn recognise(data: &[u8]) -> Option<Self> {
-        cloud_init::stub::recognise(data).then_some(Self::CloudInit)
+        let is_ignitions = || ignition::stub::recognise(data).then_some(Self::Ignition);
+        cloud_init::stub::recognise(data).then_some(Self::CloudInit).or_else(is_ignitions)
     }
 }
 
 impl Public {
+    fn of(payload: &Payload) -> Self {
+        Fill::read(payload.expose()).map_or(Self::CloudInit, |fill| Self::Ignition(fill.clear))
+    }
+
     fn stub(&self, ticket: &Ticket) -> Result<Stub, TooLarge> {
         Stub::from_text(match self {
             Self::CloudInit => cloud_init::stub::write(ticket),
+            Self::Ignition(clear) => ignition::stub::write(clear, ticket),
         })
     }
 }

@@ -3,14 +3,16 @@
 use std::fmt;
 
 use super::Credential;
+use super::ignition::refusal::Refusal;
 use crate::{Exit, Explain};
 
 /// PyYAML runs out of Python's stack a little deeper than this.
 pub const MAX_DEPTH: usize = 256;
 pub const MAX_NODES: usize = 1_000_000;
 pub const MAX_NESTING: usize = 8;
+const CORRECT_IT: &str = "correct it and try again; nothing was uploaded";
 
-/// Something that cloud-init would silently skip, or leak into a log.
+/// Something that the machine would silently skip, or that would leak.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Problem {
     flaw: Flaw,
@@ -44,11 +46,11 @@ pub(super) enum Flaw {
     NoHeader,
     #[error("the header is not the first line, so cloud-init would ignore everything")]
     LateHeader,
-    #[error("it is base64 of a payload, which cloud-init would not decode")]
+    #[error("it is base64 of a payload, which the machine would not decode")]
     Base64,
     #[error("it is a payload that was encoded in base64 twice")]
     DoubleBase64,
-    #[error("it is a Windows script, and bootseal works on Linux with cloud-init")]
+    #[error("it is a Windows script, and cloudbase-init cannot run a stub")]
     Windows,
     #[error("a `write_files` entry has no `path`, so cloud-init would skip it")]
     NoPath,
@@ -56,8 +58,16 @@ pub(super) enum Flaw {
     OnDisk(String, Credential),
     #[error("it is a bootseal stub or ticket, so it is already sealed")]
     Sealed,
-    #[error("it is an Ignition config, and Ignition runs before any agent can")]
-    Ignition,
+    #[error("the Ignition config{0}: {1}")]
+    Ignition(String, Box<Refusal>),
+    #[error("it is an Ignition config, and not for cloud-init")]
+    NotCloudInit,
+    #[error("it is what bootseal made of an Ignition config, and not the config")]
+    Split,
+    #[error("it is a Butane config, which Ignition cannot read")]
+    Butane,
+    #[error("it is a Container Linux Config, which Ignition cannot read")]
+    ContainerLinux,
     #[error("it is a Talos machine config, and Talos cannot run an agent")]
     Talos,
     #[error("`MIME-Version:` in its first 4 KB makes cloud-init read it as MIME, and {0}")]
@@ -122,6 +132,10 @@ impl Problem {
         Self { part, ..self }
     }
 
+    pub(super) fn on_line(self, line: usize) -> Self {
+        Self { line: Some(line), ..self }
+    }
+
     pub(super) fn lines_down(self, lines: usize) -> Self {
         Self { line: self.line.map(|line| line + lines), ..self }
     }
@@ -171,7 +185,14 @@ impl Explain for Problem {
                  mount, write a file and name it in `credentials=`. Or pass --allow-credentials-on-disk"
             }
             Flaw::Sealed => "use it as custom data as it is, or seal the original payload",
-            Flaw::Ignition | Flaw::Talos => "bootseal works on images that boot with cloud-init",
+            Flaw::Talos => "bootseal works on images that boot with cloud-init or Ignition",
+            Flaw::Ignition(_, ref refusal) => refusal.hint().unwrap_or(CORRECT_IT),
+            Flaw::NotCloudInit => "call `Payload::new`, which takes both",
+            Flaw::Split => "seal the original config",
+            Flaw::Butane => "translate it first: `butane --strict FILE | bootseal seal -`",
+            Flaw::ContainerLinux => {
+                "translate it first: `ct --platform azure --in-file FILE | bootseal seal -`"
+            }
             Flaw::FalseMime(_) => {
                 "encode the text that holds `MIME-Version:`, or move it past 4 KB"
             }
@@ -182,7 +203,7 @@ impl Explain for Problem {
             }
             Flaw::Command(..) => "put the whole command in quotes, or in a `|` block",
             Flaw::Jinja(_) => "put text that is not jinja between {% raw %} and {% endraw %}",
-            _ => "correct it and try again; nothing was uploaded",
+            _ => CORRECT_IT,
         }))
     }
 }

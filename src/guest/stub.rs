@@ -7,7 +7,7 @@ use zeroize::Zeroizing;
 
 use super::{Guest, Public};
 use crate::format::ticket::Ticket;
-use crate::{Exit, Explain};
+use crate::{Exit, Explain, Payload};
 
 /// The most custom data that Azure accepts, in bytes.
 pub const MAX_STUB: usize = 65_535;
@@ -17,9 +17,16 @@ pub const MAX_STUB: usize = 65_535;
 pub struct Stub(Zeroizing<String>);
 
 impl Stub {
-    /// Wraps a ticket in the parts that make cloud-init fetch its payload.
+    /// Wraps a ticket in the parts that make cloud-init fetch its payload. An Ignition stub
+    /// shows a part of its config too, so only sealing can make one.
     pub fn new(ticket: &Ticket) -> Result<Self, TooLarge> {
         Public::CloudInit.stub(ticket)
+    }
+
+    /// The stub for whichever guest `payload` is for.
+    #[cfg_attr(not(feature = "publish"), expect(dead_code, reason = "only sealing has a payload"))]
+    pub(crate) fn for_payload(ticket: &Ticket, payload: &Payload) -> Result<Self, TooLarge> {
+        Public::of(payload).stub(ticket)
     }
 
     pub(super) fn from_text(text: Zeroizing<String>) -> Result<Self, TooLarge> {

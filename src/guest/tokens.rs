@@ -99,7 +99,7 @@ fn values<'a>(named: &'static Regex, text: &'a [u8]) -> impl Iterator<Item = &'a
 }
 
 /// Whether a value is the secret itself, and not what fetches it or stands in for it.
-fn is_literal(value: &[u8]) -> bool {
+pub fn is_literal(value: &[u8]) -> bool {
     static STAND_IN: LazyLock<Regex> = LazyLock::new(|| {
         let kinds = [
             // Substitutions, variables and templates.

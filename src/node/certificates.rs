@@ -45,7 +45,7 @@ impl Agent {
         let ticket =
             sight.ticket?.filter(|ticket| ticket.requires.contains(&Requirement::ExternalCa));
         let ticket = ticket.ok_or(Error::NoCertificatesDue)?;
-        let network = self.network(&self.settings(&ticket.node)?, &sight.guest.store)?;
+        let network = self.network(&self.settings(&ticket.node)?, sight.guest.store())?;
         let claim = ticket.claim.of_certificates();
         let fetcher = Fetcher::new(&network, &Ticket { claim: claim.clone(), ..ticket })?;
         let deadline = self.overrides.clone()?.deadline;

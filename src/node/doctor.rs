@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::handoff::cloud_init::CloudInit;
 use super::handoff::{Activity, Given};
 use super::sight::{Depth, Sight};
 use super::store::{Certificates, Removal, Seal};
@@ -155,14 +154,21 @@ impl Agent {
             broken(Link::Ticket, message, "give the VM a stub as its custom data, or pass --ticket")
         })?;
 
+        let (taken, applied) = match sight.guest.cloud_init() {
+            Some(_) => ("cloud-init took the payload", "cloud-init has applied it"),
+            None => ("the agent filled in Ignition's files", "it is on the disk"),
+        };
         if has_payload {
             found.add(Link::Ticket, Verdict::Ok, describe(&ticket));
-            found.add(Link::HandOff, Verdict::Ok, "cloud-init took the payload");
+            found.add(Link::HandOff, Verdict::Ok, taken);
         } else {
             let settings = self.settings(&ticket.node).map_err(at(Link::Ticket))?;
-            let network = self.network(&settings, &sight.guest.store).map_err(at(Link::Ticket))?;
+            let network = self.network(&settings, sight.guest.store()).map_err(at(Link::Ticket))?;
             let fetcher = check_ticket(&network, &ticket, found)?;
-            check_cloud_init(&sight, found)?;
+            if sight.guest.cloud_init().is_some() {
+                check_cloud_init(&sight, found)?;
+            }
+            check_hand_off(&sight, &ticket, found)?;
             check_vault(&network, &fetcher, &ticket, found).await?;
         }
         match status.certificates {
@@ -193,7 +199,7 @@ impl Agent {
         let failure = match status.state {
             _ if !has_payload => return failure.map_or(Ok(()), Err),
             Phase::Applying if failure.as_ref().is_none_or(|f| f.0 != Link::Payload) => {
-                let hint = format!("wait, or see {}", CloudInit::logs(&sight.state));
+                let hint = format!("wait, or see {}", sight.guest.logs(&sight.state));
                 Some((Link::Payload, Failure::new(Exit::TryAgain, self.progress(&sight).0, hint)))
             }
             _ => failure,
@@ -202,7 +208,7 @@ impl Agent {
             Removal::Due => "the agent is about to delete them".into(),
             _ => sight.state.secrets.to_string(),
         };
-        let links = [(Link::Payload, "cloud-init has applied it".into()), (Link::Secrets, secrets)];
+        let links = [(Link::Payload, applied.into()), (Link::Secrets, secrets)];
         found.passed(&links, failure)
     }
 }
@@ -235,8 +241,11 @@ fn check_cloud_init(sight: &Sight, found: &mut Diagnosis) -> Result<(), Break> {
         return Err(at(Link::CloudInit)(Error::NoCloudInit));
     }
     found.add(Link::CloudInit, Verdict::Ok, format!("version {version}"));
+    Ok(())
+}
 
-    sight.guest.check_adoptable().map_err(at(Link::HandOff))?;
+fn check_hand_off(sight: &Sight, ticket: &Ticket, found: &mut Diagnosis) -> Result<(), Break> {
+    sight.guest.check(ticket).map_err(at(Link::HandOff))?;
     if let Some(refusal) = sight.seen.evidence.refusal.clone() {
         return Err(at(Link::HandOff)(Error::of_refusal(refusal)));
     }

@@ -42,6 +42,15 @@ pub enum Error {
     /// cloud-init has not come to its end.
     #[error("cloud-init has not finished its last stage")]
     Unfinished,
+    /// The image has not recorded that Ignition is done, so the secrets are still needed.
+    #[error("the first-boot flag in /boot is still set, so Ignition will run again")]
+    FirstBoot,
+    /// The files were filled late, and the reboot that starts their services did not begin.
+    #[error("the files are in place, but the machine did not reboot")]
+    NoReboot,
+    /// The ticket or its payload is not for the guest and the files that this machine has.
+    #[error("the payload is for another guest, or for another Ignition config than this machine's")]
+    OtherGuest,
     /// cloud-init ran with the payload at hand, and did not take it.
     #[error("cloud-init did not take the payload: {}", printable(.0))]
     NotTaken(String),
@@ -96,7 +105,8 @@ impl Error {
             Self::Settings(_) => Cause::Settings,
             Self::File(_) | Self::Program { .. } | Self::State => Cause::System,
             Self::NoCloudInit => Cause::NoCloudInit,
-            Self::Unfinished => Cause::Unfinished,
+            Self::Unfinished | Self::FirstBoot | Self::NoReboot => Cause::Unfinished,
+            Self::OtherGuest => Cause::Ticket,
             Self::NotTaken(_) | Self::WouldRunTwice(_) => Cause::HandOff,
             Self::SeveralStubs(_) => Cause::SeveralStubs,
             Self::ShutDown => Cause::Vault,
@@ -133,7 +143,8 @@ impl Explain for Error {
             }
             Self::File(_) | Self::Program { .. } => Exit::System,
             Self::Unfinished | Self::ShutDown | Self::NoCertificatesYet => Exit::TryAgain,
-            Self::WrongCertificates(_) => Exit::BadData,
+            Self::FirstBoot | Self::NoReboot => Exit::TryAgain,
+            Self::WrongCertificates(_) | Self::OtherGuest => Exit::BadData,
             Self::Shared | Self::NoCertificatesDue => Exit::Usage,
             Self::Settings(_)
             | Self::NoCloudInit
@@ -156,6 +167,11 @@ impl Explain for Error {
             }
             Self::Unfinished => {
                 "see `cloud-init status --long`; the secrets stay, and the next boot goes on"
+            }
+            Self::FirstBoot => "see `systemctl --failed`; the secrets stay until the flag is gone",
+            Self::NoReboot => "reboot it, which starts the payload's services",
+            Self::OtherGuest => {
+                "seal the config that this machine was made from, or make a new machine"
             }
             Self::NotTaken(_) => "the secrets are kept; `bootseal-agent run` tries again",
             Self::SeveralStubs(_) => {

@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
-use super::handoff::Given;
-use super::handoff::cloud_init::{CloudInit, Offer};
+use super::handoff::{Guest, Offer, leave_cause};
 use super::host::SHUTDOWN;
 use super::plan::{self, Action, Attempt, Fetch, Role, Stop};
 use super::sight::{Depth, Sight};
@@ -24,9 +23,10 @@ const POLL: Duration = Duration::from_millis(250);
 const WATCH_POLL: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(10)];
 /// Between the watcher's tries at a deletion.
 const RETRY_PAUSE: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(3600)];
+const IN_MEMORY: &str = "only cloud-init has a payload in memory";
 
 impl Agent {
-    /// Fetches the payload of the stub or ticket in `stub`, for the cloud-init that is calling.
+    /// Fetches the payload of the stub or ticket in `stub`, for the boot that is calling.
     pub async fn boot(&self, stub: &[u8]) -> Result<(), Error> {
         let mut executor = Executor::new(self, Role::Boot, None);
         let outcome = match executor.enter(stub).await {
@@ -88,6 +88,7 @@ struct Executor<'a> {
     next_removal: Option<Instant>,
     retry_pause: Duration,
     has_told_of_wait: bool,
+    has_told_of_retry: bool,
 }
 
 impl<'a> Executor<'a> {
@@ -109,16 +110,18 @@ impl<'a> Executor<'a> {
             next_removal: Some(Instant::now()),
             retry_pause: RETRY_PAUSE[0],
             has_told_of_wait: false,
+            has_told_of_retry: false,
         }
     }
 
     /// What the stub needs at once, so that cloud-init can load the hand-off during the fetch.
     async fn enter(&self, stub: &[u8]) -> Result<(), Error> {
         let _lock = Store::lock(&self.agent.root).await?;
-        let guest = CloudInit::find(&self.agent.root)?;
-        guest.remember(stub)?;
-        guest.install()?;
-        self.agent.host.close_output();
+        if let Guest::CloudInit(guest) = Guest::find(&self.agent.root)? {
+            guest.remember(stub)?;
+            guest.install()?;
+            self.agent.host.close_output();
+        }
         Ok(())
     }
 
@@ -130,8 +133,10 @@ impl<'a> Executor<'a> {
         loop {
             let lock = Store::lock(&self.agent.root).await?;
             let mut sight = self.look()?;
-            if sight.needs_migration && !sight.guest.is_in_released_hands(sight.seen.activity) {
-                sight.guest.migrate(&*self.agent.host, &mut sight.state)?;
+            if let Some(guest) = sight.guest.cloud_init().filter(|_| sight.needs_migration)
+                && !guest.is_in_released_hands(sight.seen.activity)
+            {
+                guest.migrate(&*self.agent.host, &mut sight.state)?;
                 continue;
             }
             let action = self.decide(&sight);
@@ -160,7 +165,7 @@ impl<'a> Executor<'a> {
     }
 
     async fn act(&mut self, action: Action, mut sight: Sight, lock: Lock) -> Result<(), Error> {
-        let host = &*self.agent.host;
+        let (host, cloud_init) = (&*self.agent.host, sight.guest.cloud_init().cloned());
         match action {
             Action::Done => {}
             Action::Wait => {
@@ -173,31 +178,34 @@ impl<'a> Executor<'a> {
                     unreachable!("the plan offers only after a fetch has succeeded")
                 };
                 let (is_replacement, boot) = (self.attempt.replacing, &sight.seen.boot);
-                let offer =
-                    Offer { ticket, is_replacement, payload, generation: pin.generation, boot };
-                // A boot has installed it before the fetch.
-                if self.attempt.role != Role::Boot {
-                    sight.guest.install()?;
+                let (generation, is_awaited) = (pin.generation, self.attempt.role == Role::Boot);
+                let offer = Offer { ticket, is_replacement, payload, generation, boot, is_awaited };
+                match sight.guest.offer(host, &sight.state, offer) {
+                    Ok(()) => disk::remove(&self.agent.root.memory("problem.json"))?,
+                    Err(error) => self.retry_offer(error, &sight, lock).await?,
                 }
-                sight.guest.offer(host, &sight.state, offer)?;
-                disk::remove(&self.agent.root.memory("problem.json"))?;
             }
             Action::Restart => {
-                tracing::info!("restarting cloud-init");
-                sight.state.record("restarted cloud-init");
-                sight.save()?;
+                let [begins, done] = sight.guest.restart_words();
+                tracing::info!("{begins}");
+                sight.state.record(done);
+                // Files that are filled must take effect, even if the disk is full now.
+                sight
+                    .save()
+                    .or_else(|error| if sight.seen.is_durable { Ok(()) } else { Err(error) })?;
                 self.attempt.restarted = true;
                 self.agent.start_watcher();
                 sight.guest.restart(host)?;
             }
             Action::Close => self.agent.close(&mut sight)?,
             Action::Retire(why) => self.agent.retire(&mut sight, why)?,
-            Action::Wipe => sight.guest.wipe(&sight.state, &sight.seen.boot)?,
+            Action::Wipe => cloud_init.expect(IN_MEMORY).wipe(&sight.state, &sight.seen.boot)?,
             Action::WipeScripts => {
+                let guest = cloud_init.expect(IN_MEMORY);
                 // A background job may have made a unit, or written beside its script, since.
-                sight.guest.leave_on_disk(&mut sight.state, true)?;
+                guest.leave_on_disk(&mut sight.state, true)?;
                 sight.save()?;
-                sight.guest.wipe_scripts(host, !sight.state.scripts_on_disk.is_empty())?
+                guest.wipe_scripts(host, !sight.state.scripts_on_disk.is_empty())?
             }
             Action::Settle => {
                 let outcome = self.agent.settle(&mut sight, self.attempt.signalled).await;
@@ -207,13 +215,32 @@ impl<'a> Executor<'a> {
                 outcome?;
             }
             Action::StartOver => {
-                tracing::info!("cloud-init has forgotten this instance, so the agent starts over");
-                sight.guest.store.set_aside()?;
+                let guest = sight.guest.name();
+                tracing::info!("{guest} has forgotten this instance, so the agent starts over");
+                sight.guest.store().set_aside()?;
                 disk::remove(&self.agent.root.memory("order.json"))?;
-                sight.guest.install()?;
+                cloud_init.map_or(Ok(()), |guest| guest.install())?;
             }
             Action::Fail(stop) => return Err(self.error(stop, sight)?),
         }
+        Ok(())
+    }
+
+    /// A fill can be repeated, and a full disk or a locked password file may pass.
+    async fn retry_offer(&mut self, error: Error, sight: &Sight, lock: Lock) -> Result<(), Error> {
+        let may_pass = matches!(error, Error::File(_) | Error::Program { .. });
+        let retries = may_pass && sight.seen.is_durable && self.attempt.role == Role::Run;
+        if !retries || self.time_left(&self.settings(sight)?).is_zero() {
+            return Err(error);
+        }
+        if !std::mem::replace(&mut self.has_told_of_retry, true)
+            || sight.problem != Some(error.problem())
+        {
+            tracing::warn!(hint = error.hint(), "waiting: {error}");
+            self.agent.show(&error.problem());
+        }
+        drop(lock);
+        sleep(RETRY_PAUSE[0]).await;
         Ok(())
     }
 
@@ -238,9 +265,12 @@ impl<'a> Executor<'a> {
         // The stages that it has itself restarted get as long as they would in a boot.
         if self.attempt.role == Role::Run && !self.attempt.restarted {
             if self.time_left(&self.settings(sight)?).is_zero() {
-                return Err(Error::Unfinished);
+                return Err(sight.guest.unfinished());
             } else if !std::mem::replace(&mut self.has_told_of_wait, true) {
-                tracing::info!("waiting for cloud-init to finish");
+                tracing::info!("waiting for {} to finish", sight.guest.name());
+                if sight.seen.is_durable {
+                    self.agent.show(&Error::FirstBoot.problem());
+                }
             }
         }
         self.pause().await;
@@ -260,12 +290,12 @@ impl<'a> Executor<'a> {
         let ticket =
             self.given.as_ref().or(own).expect("the plan fetches only with a ticket").clone();
         let (agent, guest) = (self.agent.clone(), sight.guest.clone());
-        guest.check_adoptable()?;
+        guest.check(&ticket)?;
         let settings = agent.settings(&ticket.node)?;
-        let network = agent.network(&settings, &guest.store)?;
+        let network = agent.network(&settings, guest.store())?;
         let fetcher = Fetcher::new(&network, &ticket)?;
         let budget = agent.watched(self.time_left(&settings));
-        guest.before_fetch()?;
+        guest.cloud_init().map_or(Ok(()), |guest| guest.before_fetch())?;
 
         // The slow writes happen while the requests are under way. Then the lock is free, so a
         // person need not wait for the unit.
@@ -274,16 +304,14 @@ impl<'a> Executor<'a> {
             agent.start_watcher();
             sight.save()?;
             match sight.state.boots.is_empty().then(|| agent.host.trusted_roots()).flatten() {
-                Some(roots) => sight.guest.store.keep_roots(&roots),
+                Some(roots) => sight.guest.store().keep_roots(&roots),
                 None => Ok(()),
             }
         });
         let overtaken = async {
             loop {
                 sleep(POLL).await;
-                let given = guest.evidence().ok().and_then(|evidence| evidence.given);
-                if given == Some(Given::Payload) || guest.order().ok() == Some(Some(Given::Residue))
-                {
+                if guest.is_served() {
                     break;
                 }
             }
@@ -310,10 +338,11 @@ impl<'a> Executor<'a> {
                 sight.ticket.err().unwrap_or(Error::NotTaken("its stub is gone".into()))
             }
             (Stop::NoGuest, _) => Error::NoCloudInit,
-            (Stop::Unfinished, _) => Error::Unfinished,
+            (Stop::Unfinished, _) => sight.guest.unfinished(),
             (Stop::AlreadyApplied, _) => Error::AlreadyApplied,
             (Stop::NotTaken | Stop::Fetch, _) => {
-                sight.guest.withdraw(&*self.agent.host, &sight.state)?;
+                let Some(guest) = sight.guest.cloud_init() else { return Ok(Error::NoReboot) };
+                guest.withdraw(&*self.agent.host, &sight.state)?;
                 let unknown = || Error::NotTaken("see /var/log/cloud-init.log".into());
                 sight.seen.evidence.refusal.clone().map_or_else(unknown, Error::of_refusal)
             }
@@ -328,7 +357,7 @@ impl<'a> Executor<'a> {
         let recorded = async {
             let _lock = Store::lock(&self.agent.root).await?;
             if let Some(error) = error {
-                CloudInit::find(&self.agent.root)?.leave_cause(&error.to_string())?;
+                leave_cause(&self.agent.root, &error.to_string())?;
                 self.agent.show(&error.problem());
             }
             let mut sight = self.agent.look(Depth::Files)?;

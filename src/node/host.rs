@@ -1,12 +1,12 @@
 //! What the agent asks of the machine besides files: systemd, mounts, accounts and the console.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
 use std::net::IpAddr;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 use std::time::Duration;
 
 use nix::fcntl::OFlag;
@@ -41,6 +41,12 @@ pub trait Host: Send + Sync {
     /// After someone else has finished what the agent's unit gave up on.
     fn forget_unit_failure(&self);
     fn lock_account(&self, name: &str) -> Result<bool, Error>;
+    /// Pipes `name:hash` lines to `chpasswd` or `chgpasswd`.
+    fn set_hashes(&self, program: &'static str, lines: &[u8]) -> Result<(), Error>;
+    /// Has systemd read its units again, and start these services as they now stand.
+    fn reload(&self, services: &BTreeSet<String>) -> Result<(), Error>;
+    /// It does not wait.
+    fn reboot(&self) -> Result<(), Error>;
     /// Mounts a tmpfs, on which programs may run if they may in the folder `like`.
     fn mount_memory(&self, folder: &Path, like: &Path) -> Result<(), Error>;
     /// Files that are open stay readable.
@@ -55,26 +61,30 @@ pub trait Host: Send + Sync {
 /// The machine that this runs on.
 pub struct System;
 
-/// Runs a program to its end, and returns what it printed.
-fn output(program: &'static str, arguments: &[&str]) -> Result<(bool, String), Error> {
+fn command(program: &str, arguments: &[&str]) -> Command {
     let mut command = Command::new(program);
     command
         .args(arguments)
         .env("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
-    let done = command
+    command
+}
+
+/// Runs a program to its end, and returns what it printed.
+pub(super) fn output(
+    program: &'static str,
+    arguments: &[&str],
+) -> Result<(ExitStatus, String), Error> {
+    let done = command(program, arguments)
         .stdin(Stdio::null())
         .output()
         .map_err(|e| Error::Program { program, why: e.to_string() })?;
-    Ok((
-        done.status.success(),
-        String::from_utf8_lossy(&[done.stdout, done.stderr].concat()).trim().into(),
-    ))
+    Ok((done.status, String::from_utf8_lossy(&[done.stdout, done.stderr].concat()).trim().into()))
 }
 
 pub fn run(program: &'static str, arguments: &[&str]) -> Result<String, Error> {
     match output(program, arguments)? {
-        (true, printed) => Ok(printed),
-        (false, why) => Err(Error::Program { program, why }),
+        (status, printed) if status.success() => Ok(printed),
+        (_, why) => Err(Error::Program { program, why }),
     }
 }
 
@@ -170,6 +180,33 @@ impl Host for System {
             run("usermod", &["--lock", "--expiredate", "1", "--", name])?;
         }
         Ok(exists)
+    }
+
+    /// What the program says is dropped, since it can quote a hash.
+    fn set_hashes(&self, program: &'static str, lines: &[u8]) -> Result<(), Error> {
+        let mut command = command(program, &["--encrypted"]);
+        let ended =
+            command.stdin(Stdio::piped()).stderr(Stdio::null()).spawn().and_then(|mut child| {
+                let written = child.stdin.take().expect("it is piped").write_all(lines);
+                child.wait().and_then(|status| {
+                    if status.success() {
+                        written
+                    } else {
+                        Err(io::Error::other(status.to_string()))
+                    }
+                })
+            });
+        ended.map_err(|error| Error::Program { program, why: error.to_string() })
+    }
+
+    fn reload(&self, services: &BTreeSet<String>) -> Result<(), Error> {
+        super::reload::reload(services)
+    }
+
+    fn reboot(&self) -> Result<(), Error> {
+        // `systemctl reboot` asks logind, and returns before there is a job to be seen.
+        let arguments = ["start", "--no-block", "--job-mode=replace-irreversibly", "reboot.target"];
+        run("systemctl", &arguments).map(drop)
     }
 
     fn mount_memory(&self, folder: &Path, like: &Path) -> Result<(), Error> {

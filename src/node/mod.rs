@@ -1,7 +1,7 @@
 //! The agent's work. `docs/architecture.md` follows a payload through it.
 //!
 //! Each command looks at the machine (`sight`), asks the `plan` what to do, and has the `executor`
-//! do it, until nothing is left. The `store` keeps the state, and `handoff` speaks to cloud-init.
+//! do it, until nothing is left. The `store` keeps the state, and `handoff` speaks to the guest.
 
 mod certificates;
 mod disk;
@@ -11,6 +11,7 @@ mod executor;
 mod handoff;
 pub(crate) mod host;
 mod plan;
+mod reload;
 mod removal;
 mod retirement;
 mod sight;

@@ -20,7 +20,7 @@ pub enum Role {
 }
 
 /// What the machine shows, apart from the state.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Seen {
     pub boot: String,
     /// The seal of the machine's own ticket.
@@ -45,21 +45,25 @@ pub struct Seen {
     /// The payload, or a copy of it, is in memory.
     pub holds_payload: bool,
     pub scripts: Scripts,
+    /// The whole payload is on the disk before anything uses it, so no boot can lose a part.
+    pub is_durable: bool,
 }
 
 /// The agent's own unit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Unit {
     /// The image has the binary alone.
     Missing,
     /// It is running, or still to run in this boot.
+    #[default]
     Due,
     Ended,
 }
 
 /// The payload's scripts in memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Scripts {
+    #[default]
     None,
     /// A background job may read each that is left again.
     InUse,
@@ -98,7 +102,7 @@ pub enum Action {
     Fetch,
     /// Put the payload where the guest takes it.
     Offer,
-    /// Run the guest's stages again.
+    /// Run cloud-init's stages again, or reboot an Ignition machine.
     Restart,
     /// Sync, and record that this boot ended in an orderly way. The next one goes on from here.
     Close,
@@ -155,13 +159,16 @@ pub fn absorb(state: &mut State, seen: &Seen) {
     let this_boot = (evidence.given == Some(Given::Payload)).then_some(&seen.boot);
     for boot in seen.remembered.iter().chain(this_boot) {
         if !state.boots.contains_key(boot) {
-            state.boots.insert(boot.clone(), End::Open);
+            state.boots.insert(boot.clone(), if seen.is_durable { End::Synced } else { End::Open });
             state.last_error = None;
             if *boot == seen.boot && std::mem::take(&mut state.retired) {
                 state.doubts.retain(|doubt| doubt.cause != Cause::RunsAgain);
                 (state.secrets, state.removal) = (Secrets::Pending, Removal::Due);
             }
-            state.record("cloud-init took the payload");
+            state.record(match seen.is_durable {
+                true => "the payload is on the disk",
+                false => "cloud-init took the payload",
+            });
         }
     }
     if state.boots.iter().any(|(boot, end)| *end == End::Open && *boot != seen.boot) {
@@ -320,7 +327,7 @@ fn without_payload(state: &State, seen: &Seen, attempt: Attempt) -> Action {
 }
 
 fn after_retirement(state: &State, seen: &Seen, attempt: Attempt) -> Action {
-    if seen.holds_payload || seen.order != Some(Given::Residue) {
+    if !seen.is_durable && (seen.holds_payload || seen.order != Some(Given::Residue)) {
         return Action::Wipe;
     }
     let is_busy = seen.activity == Activity::Busy;
@@ -331,7 +338,8 @@ fn after_retirement(state: &State, seen: &Seen, attempt: Attempt) -> Action {
         Removal::RefusedIn(boot) => attempt.role == Role::Run || *boot != seen.boot,
         Removal::Settled => false,
     };
-    let may_settle = is_due && !attempt.tried_removal;
+    // A busy Ignition will run again, and empty the files.
+    let may_settle = is_due && !attempt.tried_removal && !(seen.is_durable && is_busy);
     match attempt.role {
         Role::Boot => Action::Done,
         // A deletion that has been failing since an earlier boot must not slow every shutdown.

@@ -41,7 +41,7 @@ impl Agent {
         (state.secrets, state.removal, state.last_error) = (secrets, removal, None);
         sight.save()?;
         if sight.state.removal == Removal::Settled {
-            sight.guest.store.forget_roots()?;
+            sight.guest.store().forget_roots()?;
         }
         self.host.forget_unit_failure();
         Ok(disk::remove(&self.root.memory("problem.json"))?)
@@ -54,7 +54,7 @@ impl Agent {
         is_stopping: bool,
     ) -> Result<(Secrets, Removal), Error> {
         let settings = self.settings(&ticket.node)?;
-        let network = self.network(&settings, &sight.guest.store)?;
+        let network = self.network(&settings, sight.guest.store())?;
         // A shutdown has a limit of its own, and is the last chance.
         let (deadline, pause) = match settings.deadline {
             _ if is_stopping => (DEADLINE, Duration::ZERO),

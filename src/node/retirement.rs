@@ -7,7 +7,7 @@ use super::{Agent, Error, disk};
 
 impl Agent {
     pub(super) fn close(&self, sight: &mut Sight) -> Result<(), Error> {
-        sight.guest.keep_evidence()?;
+        sight.guest.cloud_init().map_or(Ok(()), |guest| guest.keep_evidence())?;
         let is_in_a_module = sight.seen.evidence.running.is_some();
         self.make_durable(sight, is_in_a_module)?;
         sight.state.record("shut down before cloud-init had finished");
@@ -16,24 +16,19 @@ impl Agent {
 
     /// What the payload wrote must last before the state says that it will.
     fn make_durable(&self, sight: &mut Sight, has_config: bool) -> Result<(), Error> {
-        sight.guest.leave_on_disk(&mut sight.state, has_config)?;
+        if let Some(guest) = sight.guest.cloud_init() {
+            guest.leave_on_disk(&mut sight.state, has_config)?;
+        }
         self.host.sync()?;
         sight.state.boots.insert(sight.seen.boot.clone(), End::Synced);
         Ok(())
     }
 
     pub(super) fn retire(&self, sight: &mut Sight, why: Retirement) -> Result<(), Error> {
-        let (guest, state) = (sight.guest.clone(), &mut sight.state);
-        if why == Retirement::Inherited {
-            let folder = state.name().map(|name| guest.predecessor(name)).transpose()?.flatten();
-            folder.map_or(Ok(()), |folder| guest.take_residue_from(&folder))?;
-        }
-        if matches!(why, Retirement::Inherited | Retirement::Gone) {
-            guest.install()?;
-            guest.mark(&sight.seen.boot)?;
-            if !guest.has_residue() {
-                guest.give_up_residue()?;
-            }
+        let (cloud_init, state) = (sight.guest.cloud_init().cloned(), &mut sight.state);
+        if let (Some(guest), Retirement::Inherited | Retirement::Gone) = (&cloud_init, why) {
+            let inherited = state.name().filter(|_| why == Retirement::Inherited);
+            guest.do_without_payload(inherited, &sight.seen.boot)?;
         }
         for doubt in plan::last_doubts(state).collect::<Vec<_>>() {
             state.doubt(doubt);
@@ -50,6 +45,7 @@ impl Agent {
         let what = format!(
             "retired: {}",
             match why {
+                Retirement::Finished if cloud_init.is_none() => "Ignition will not run again",
                 Retirement::Finished => "cloud-init has finished",
                 Retirement::Disabled => "the payload has put an end to cloud-init's work",
                 Retirement::Gone => "the payload has run its scripts, and its secret is gone",

@@ -1,9 +1,8 @@
 //! One look at the machine. Every command decides from this, and it changes nothing.
 
-use super::handoff::Activity;
-use super::handoff::cloud_init::CloudInit;
+use super::handoff::{Activity, Guest};
 use super::host::{SHUTDOWN, UNIT};
-use super::plan::{self, Scripts, Seen, Unit};
+use super::plan::{self, Seen, Unit};
 use super::store::{Problem, Seal, State};
 use super::{Agent, Error, disk};
 use crate::Ticket;
@@ -19,7 +18,7 @@ pub enum Depth {
 }
 
 pub struct Sight {
-    pub guest: CloudInit,
+    pub guest: Guest,
     /// With all that is seen added to it.
     pub state: State,
     /// As it is on the disk.
@@ -34,42 +33,28 @@ pub struct Sight {
 
 impl Agent {
     pub(super) fn look(&self, depth: Depth) -> Result<Sight, Error> {
-        let guest = CloudInit::find(&self.root)?;
+        let guest = Guest::find(&self.root)?;
         let boot = disk::text(&self.root.at("/proc/sys/kernel/random/boot_id"))?;
         let (activity, unit, stopping) = match depth {
             Depth::Files => (Activity::Busy, Unit::Due, false),
             Depth::Whole => {
-                let units: Vec<_> = CloudInit::units().chain([UNIT, SHUTDOWN]).collect();
+                let units: Vec<_> = Guest::units().chain([UNIT, SHUTDOWN]).collect();
                 let jobs = self.host.jobs(&units)?;
                 (guest.activity(&jobs), self.unit(&jobs), jobs.iter().any(|job| job == SHUTDOWN))
             }
         };
-        let current = guest.store.load()?;
-        let released = if current.is_none() { guest.released_state(&boot)? } else { None };
+        let current = guest.state()?;
+        let released = match guest.cloud_init() {
+            Some(guest) if current.is_none() => guest.released_state(&boot)?,
+            _ => None,
+        };
         let needs_migration = released.is_some();
         let stored = current.or(released).unwrap_or_default();
         let ticket = guest.ticket();
         let seal = ticket.as_ref().ok().and_then(Option::as_ref).map(Seal::of);
-        let seen = Seen {
-            boot,
-            has_bad_ticket: ticket.is_err(),
-            stopping,
-            activity,
-            unit,
-            evidence: guest.evidence()?,
-            earlier: guest.earlier_evidence()?,
-            remembered: guest.remembered()?,
-            scripts_started: guest.scripts_started(),
-            order: guest.order()?,
-            has_residue: guest.has_residue(),
-            has_predecessor: match &seal {
-                Some(seal) if stored.boots.is_empty() => guest.predecessor(&seal.name)?.is_some(),
-                _ => false,
-            },
-            holds_payload: guest.holds_payload(),
-            scripts: if stored.retired { guest.scripts()? } else { Scripts::None },
-            seal,
-        };
+        let has_bad_ticket = ticket.is_err();
+        let seen = Seen { boot, seal, has_bad_ticket, stopping, activity, unit, ..Seen::default() };
+        let seen = guest.observe(&stored, seen)?;
         let mut state = stored.clone();
         plan::absorb(&mut state, &seen);
         let problem = disk::json(&self.root.memory("problem.json"))?;
@@ -92,7 +77,7 @@ impl Sight {
     /// Writes the state, if it has changed. The caller holds the lock.
     pub fn save(&mut self) -> Result<(), Error> {
         if self.state != self.stored {
-            self.guest.store.save(&self.state)?;
+            self.guest.store().save(&self.state)?;
             self.stored = self.state.clone();
         }
         Ok(())

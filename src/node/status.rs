@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::handoff::cloud_init::CloudInit;
 use super::handoff::{Activity, Given};
 use super::plan::{self, Scripts, Unit};
 use super::sight::{Depth, Sight};
@@ -115,7 +114,7 @@ impl Agent {
     }
 
     pub(super) fn describe(&self, sight: &Sight) -> Status {
-        let (phase, state) = (phase(sight), &sight.state);
+        let (phase, state) = (phase(sight, self.root.memory("cause").exists()), &sight.state);
         let problems = self.problems(sight, phase);
         Status {
             state: phase,
@@ -146,7 +145,7 @@ impl Agent {
     /// The most serious first.
     fn problems(&self, sight: &Sight, phase: Phase) -> Vec<Problem> {
         let Sight { state, seen, .. } = sight;
-        let logs = CloudInit::logs(state);
+        let logs = sight.guest.logs(state);
         let mut problems: Vec<_> = (state.doubts.iter())
             .map(|doubt| {
                 let hint = match doubt.cause {
@@ -163,7 +162,10 @@ impl Agent {
         let patience = || sight.settings(self).ok().and_then(|settings| settings.deadline);
         if is_taken && phase == Phase::Failed {
             problems.push(Error::Unfinished.problem());
-        } else if phase == Phase::Applying && state.boots.get(&seen.boot) == Some(&End::Synced) {
+        } else if phase == Phase::Applying
+            && !seen.is_durable
+            && state.boots.get(&seen.boot) == Some(&End::Synced)
+        {
             let message =
                 "the machine shut down before cloud-init had finished, so the secrets stay";
             problems.push(problem(
@@ -174,6 +176,7 @@ impl Agent {
             ));
         } else if phase == Phase::Applying
             && self.certificates_step(state, phase) != Some(Certificates::Awaited)
+            && (is_taken || !seen.is_durable)
             && silent >= STALL[0]
             && silent >= patience().map_or(STALL[1], |set| set.min(STALL[1]))
         {
@@ -218,11 +221,16 @@ impl Agent {
             Phase::Applying if self.certificates_step(state, phase) == Some(Certificates::Awaited) => {
                 "kubeadm runs once the signer has published this machine's certificates".into()
             }
+            Phase::Applying if seen.is_durable && seen.holds_payload => {
+                "the agent reboots, which starts the payload's services".into()
+            }
             Phase::Applying => format!(
-                "wait for cloud-init: {}; see {}",
+                "wait for {}: {}; see {}",
+                sight.guest.name(),
                 self.progress(sight).0,
-                CloudInit::logs(state)
+                sight.guest.logs(state)
             ),
+            Phase::Applied if seen.is_durable => "the agent deletes the secrets once the boot has ended".into(),
             Phase::Applied => "the agent syncs, wipes the payload and deletes the secrets".into(),
             Phase::Incomplete if state.doubts.iter().any(|d| d.cause == Cause::RunsAgain) => {
                 "the next boot fetches the payload again".into()
@@ -251,9 +259,11 @@ impl Agent {
     }
 }
 
-fn phase(sight: &Sight) -> Phase {
+/// `has_cause` if the boot has gone on without the payload, or is about to.
+fn phase(sight: &Sight, has_cause: bool) -> Phase {
     let Sight { state, seen, .. } = sight;
     let (evidence, is_busy) = (&seen.evidence, seen.activity == Activity::Busy || seen.stopping);
+    let has_failed = has_cause || sight.guest.cloud_init().is_some_and(|it| it.lacked_agent());
     let is_whole = state.doubts.is_empty();
     if plan::has_retired(state, seen) || sight.needs_migration && state.retired {
         if is_whole { Phase::Retired } else { Phase::Incomplete }
@@ -265,12 +275,12 @@ fn phase(sight: &Sight) -> Phase {
         }
     } else if seen.holds_payload
         && evidence.refusal.is_none()
-        && (is_busy || evidence.given.is_some())
+        && (is_busy || evidence.given.is_some() || seen.is_durable && !has_failed)
     {
         Phase::Applying
     } else if state.seal.is_none() && sight.ticket.is_ok() {
         Phase::Unsealed
-    } else if evidence.given.is_some() || sight.guest.has_failed() || sight.ticket.is_err() {
+    } else if evidence.given.is_some() || has_failed || sight.ticket.is_err() {
         Phase::Failed
     } else {
         Phase::Pending

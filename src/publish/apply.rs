@@ -125,6 +125,7 @@ impl Publisher {
             (is_in_form, "another choice of --base64"),
             (difference.is_none(), difference.unwrap_or_default()),
             (ticket.claim.name.prefix() == *self.prefix_for(options), "another prefix"),
+            (ticket.fits(payload), "another guest, or another clear part of its Ignition config"),
         ])?;
         let live = match self.verify(ticket).await {
             Err(error) if error.is_gone() => {

@@ -40,6 +40,18 @@ pub struct Checked {
     pub notes: BTreeSet<String>,
     /// What outlasts the first boot on the machine's disk, besides the stub.
     pub stays_on_disk: BTreeSet<String>,
+    /// What of an Ignition config stays readable in the stub, and why.
+    pub in_clear: BTreeSet<String>,
+}
+
+impl Checked {
+    /// The three lists as lines for a person.
+    pub fn remarks(&self) -> impl Iterator<Item = String> {
+        let on_disk =
+            self.stays_on_disk.iter().map(|it| format!("stays on the machine's disk: {it}"));
+        let in_clear = self.in_clear.iter().map(|it| format!("stays in the clear: {it}"));
+        self.notes.iter().cloned().chain(on_disk).chain(in_clear)
+    }
 }
 
 impl CheckOptions {
@@ -58,7 +70,7 @@ impl CheckOptions {
         policy.decide(&Subject { ca_keys, ..Subject::default() })
     }
 
-    /// Refuses what cloud-init would skip or leak, and what the policy forbids.
+    /// Refuses what the machine would skip or leak, and what the policy forbids.
     ///
     /// ```
     /// use bootseal::publish::CheckOptions;
@@ -72,11 +84,13 @@ impl CheckOptions {
             let payload = Payload::raw(bytes)?;
             let is_free = self.no_ca_keys == Level::Off;
             let decision = if is_free { self.decide(0) } else { self.inspect(bytes).1 };
-            Checked { payload, decision, notes: BTreeSet::new(), stays_on_disk: BTreeSet::new() }
+            let [notes, stays_on_disk, in_clear] = Default::default();
+            Checked { payload, decision, notes, stays_on_disk, in_clear }
         } else {
             let (found, decision) = self.inspect(bytes);
-            let (notes, stays_on_disk) = (found.notes.clone(), found.stays_on_disk.clone());
-            Checked { payload: found.into_payload()?, decision, notes, stays_on_disk }
+            let [notes, stays_on_disk, in_clear] =
+                [&found.notes, &found.stays_on_disk, &found.in_clear].map(Clone::clone);
+            Checked { payload: found.into_payload()?, decision, notes, stays_on_disk, in_clear }
         };
         checked.decision.refusal().cloned().map_or(Ok(checked), |violation| Err(violation.into()))
     }

@@ -23,7 +23,7 @@ pub enum Error {
     /// An argument cannot be used.
     #[error(transparent)]
     Invalid(#[from] Invalid),
-    /// The payload would be skipped by cloud-init, or would leak.
+    /// The payload would be skipped by the machine, or would leak.
     #[error(transparent)]
     Payload(#[from] payload::Problem),
     /// The payload is over the limit.
@@ -55,6 +55,9 @@ pub enum Error {
     /// Only a shared stub's payload can be replaced.
     #[error("this stub is for one machine, and pins its payload")]
     NotShared,
+    /// An update can change only what is sealed, and cannot change the guest.
+    #[error("the stub is for another guest, or shows another clear part of the Ignition config")]
+    OtherClearPart,
     /// The seal was revoked while it was being updated.
     #[error("the stub was revoked during the update")]
     Revoked,
@@ -105,6 +108,7 @@ impl Explain for Error {
             Self::Invalid(_) => Exit::Usage,
             Self::Envelope(_) | Self::Stub(_) | Self::NotShared | Self::NotOurs => Exit::BadData,
             Self::Payload(_) | Self::TooLarge(_) | Self::Stale(_) | Self::Expired => Exit::BadData,
+            Self::OtherClearPart => Exit::BadData,
             Self::Policy(_) => Exit::Policy,
             Self::Settings(_) => Exit::Setup,
             Self::File(_) | Self::Undelivered { .. } => Exit::System,
@@ -137,6 +141,9 @@ impl Explain for Error {
             Self::Expired => Some("give it a new life with --ttl".into()),
             Self::NotShared => {
                 Some("seal the new payload; --shared makes a stub that can be updated".into())
+            }
+            Self::OtherClearPart => {
+                Some("only sealed contents can be updated; seal it again for a new stub".into())
             }
             Self::Revoked => Some("seal the payload again for a new stub".into()),
             Self::Unconfirmed(_) => Some("if someone revoked it just now, revoke it again".into()),

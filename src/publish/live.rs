@@ -7,6 +7,7 @@ use super::{Error, Publisher, SealOptions, Sealed};
 use crate::envelope::{Generation, Head, Name};
 use crate::payload::inspect;
 use crate::text::Invalid;
+use crate::ticket::Requirement;
 use crate::{Failure, Payload, Ticket};
 
 /// What a machine would get from a stub now. The payload and its generation are authenticated.
@@ -74,7 +75,7 @@ impl Publisher {
         ttl: Option<Duration>,
         deliver: impl FnOnce(&Sealed) -> Result<(), Failure>,
     ) -> Result<Sealed, Error> {
-        if !ticket.requires.is_empty() {
+        if ticket.requires.contains(&Requirement::ExternalCa) {
             return Err(Invalid::new(
                 "a second envelope hangs on this stub's key; replace its machine instead",
             )

@@ -10,6 +10,7 @@ use super::tags::{Tags, check_text};
 use super::{Error, Publisher};
 use crate::azure::budget::Budget;
 use crate::envelope::{self, Claim, Envelope, Key, Mode, Name, Prefix};
+use crate::format::fill::Fill;
 use crate::text::Invalid;
 use crate::ticket::{Identity, NodeOptions, Requirement, Ticket};
 use crate::{Failure, Payload, Stub};
@@ -121,7 +122,7 @@ impl Publisher {
     pub(crate) fn prepare_under(
         &self,
         key: Key,
-        requires: BTreeSet<Requirement>,
+        mut requires: BTreeSet<Requirement>,
         payload: &Payload,
         options: &SealOptions,
     ) -> Result<Upload, Error> {
@@ -145,6 +146,8 @@ impl Publisher {
             keep: Some(options.node.keep),
             earlier: Vec::new(),
         };
+        let clear = Fill::digest_of(payload);
+        requires.extend(clear.map(|_| Requirement::Ignition));
         let ticket = Ticket {
             vault: self.vault().clone(),
             identities: options.identities.clone(),
@@ -155,8 +158,13 @@ impl Publisher {
             },
             node: options.node.clone(),
             requires,
+            clear,
         };
-        let sealed = Sealed { stub: Stub::new(&ticket)?, ticket, chunks: envelope.pin.chunks };
+        let sealed = Sealed {
+            stub: Stub::for_payload(&ticket, payload)?,
+            ticket,
+            chunks: envelope.pin.chunks,
+        };
         Ok(Upload { sealed, envelope, tags })
     }
 

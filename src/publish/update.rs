@@ -76,6 +76,9 @@ impl Publisher {
         if claim.mode() != Mode::Shared {
             return Err(Error::NotShared);
         }
+        if !ticket.fits(payload) {
+            return Err(Error::OtherClearPart);
+        }
         self.check_vault(ticket)?;
         self.enforce(payload)?;
         let name = claim.name.as_str();

@@ -56,7 +56,8 @@ pub fn plan(
     if let Some(old) = &old {
         writes = has_changed(old, state, config, checked.as_ref(), warnings);
         let pinned = (writes && !old.is_shared()).then(|| why_pinned(state, config).into());
-        let why = why_new_stub(old, state, config, vault.as_ref(), &options).or(pinned);
+        let unfit = why_unfit(old, checked.as_ref()).filter(|_| writes).map(Into::into);
+        let why = why_new_stub(old, state, config, vault.as_ref(), &options).or(pinned).or(unfit);
         is_new = why.is_some();
         writes |= is_new;
         if let Some(why) = why {
@@ -145,6 +146,17 @@ fn why_pinned(state: &Value, config: &Value) -> &'static str {
     }
 }
 
+/// An Ignition stub shows a part of its payload, so not every payload fits behind it.
+fn why_unfit(old: &Record, checked: Option<&Checked>) -> Option<&'static str> {
+    match checked {
+        Some(checked) if old.ticket.fits(&checked.payload) => None,
+        Some(_) => Some("the guest has changed, or the clear part of the Ignition config"),
+        None => old.ticket.clear.map(
+            |_| "the Ignition config is known only at apply; the stub stays if its clear part does",
+        ),
+    }
+}
+
 fn why_new_stub(
     old: &Record,
     state: &Value,
@@ -210,10 +222,7 @@ fn rehearse(
 
 /// What `bootseal seal` prints.
 fn warn_of(checked: &Checked, options: &SealOptions, warnings: &mut Warnings) {
-    let notes = (checked.notes.iter().cloned())
-        .chain(
-            checked.stays_on_disk.iter().map(|name| format!("stays on the machine's disk: {name}")),
-        )
+    let notes = (checked.remarks())
         .chain(checked.decision.warnings().map(ToString::to_string))
         .chain(options.node.exposed_secrets().into_iter().map(|it| format!("{it} is in the stub")));
     let lines: Vec<_> = notes.map(|note| format!("- {note}")).collect();

@@ -10,6 +10,7 @@ const ROWS: &[&[&str]] = &[
     &["text"],
     &["format/payload", "policy"],
     &["format/envelope"],
+    &["format/fill"],
     &["format/ticket", "format/report", "format/leaves"],
     &["guest", "net", "files"],
     &["azure"],

@@ -11,6 +11,7 @@ mod credentials;
 mod faults;
 mod fleet;
 mod format;
+mod ignition;
 mod layers;
 mod live;
 mod logins;

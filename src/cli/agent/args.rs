@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
-/// Fetches this machine's sealed bootstrap data from Azure Key Vault, and hands it to cloud-init
+/// Fetches this machine's sealed bootstrap data from Azure Key Vault, and applies it
 #[derive(Parser)]
 #[command(name = "bootseal-agent", version, after_long_help = EXIT_CODES, max_term_width = 100)]
 pub struct Args {
@@ -26,7 +26,7 @@ Settings are also read from /etc/bootseal/*.toml.";
 
 #[derive(Subcommand)]
 pub enum Action {
-    /// Fetch the payload for the cloud-init that is running; the stub's boothook calls this
+    /// Fetch the payload for the boot that is waiting for it; the stub calls this
     Boot,
     /// Finish the bootstrap: apply the payload if the boot could not, then wipe and delete it
     Run {
@@ -38,7 +38,7 @@ pub enum Action {
     Watch,
     /// Wait for a control plane's certificates, check and write them; its payload calls this
     Certificates,
-    /// Fetch and verify a payload to a file, without cloud-init
+    /// Fetch and verify a payload to a file, and do not apply it
     Fetch {
         /// A ticket or a whole stub; - is standard input
         #[arg(long, value_name = "FILE")]

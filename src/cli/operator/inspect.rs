@@ -34,6 +34,7 @@ fn stub(ticket: &Ticket, size: usize) -> Vec<(&'static str, Value)> {
     let Ticket { vault, identities, claim, node, .. } = ticket;
     vec![
         ("format", json!(Format::Stub)),
+        ("guest", json!(if ticket.clear.is_some() { "ignition" } else { "cloud-init" })),
         ("size", json!(size)),
         ("mode", json!(claim.mode())),
         ("vault", json!(vault)),
@@ -64,6 +65,7 @@ fn describe_payload(
         ("credentials", json!(inspection.credentials)),
         ("notes", json!(inspection.notes)),
         ("stays_on_disk", json!(inspection.stays_on_disk)),
+        ("in_clear", json!(inspection.in_clear)),
         (
             "policy",
             json!(

@@ -149,10 +149,7 @@ fn merged(mut object: Value, further: &Value) -> Value {
 
 /// Tells the user what is not protected, and gives the same for `--json`.
 fn findings(checked: &Checked, node: &NodeOptions) -> Value {
-    checked.notes.iter().for_each(|note| tracing::info!("note: {note}"));
-    for name in &checked.stays_on_disk {
-        tracing::info!("note: stays on the machine's disk: {name}");
-    }
+    checked.remarks().for_each(|remark| tracing::info!("note: {remark}"));
     checked.decision.warnings().for_each(|violation| tracing::warn!("{violation}"));
     for secret in node.exposed_secrets() {
         tracing::warn!("{secret} is in the stub, and so in custom data and on the machine's disk");
@@ -161,6 +158,7 @@ fn findings(checked: &Checked, node: &NodeOptions) -> Value {
         "policy": checked.decision.annotations(),
         "notes": checked.notes,
         "stays_on_disk": checked.stays_on_disk,
+        "in_clear": checked.in_clear,
         "exposed_in_stub": node.exposed_secrets(),
     })
 }

@@ -131,6 +131,9 @@ pub struct Exemptions {
 pub struct Node {
     /// Where to get the agent if the image has none.
     pub agent: Option<Agent>,
+    /// The Ignition images have the agent. Unless rules.sealed is enforce, Ignition machines are sealed only with this or agent.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub agent_in_image: bool,
     /// The egress proxy's URL.
     pub proxy: Option<String>,
     /// Trust roots besides the system's, as PEM.

@@ -70,7 +70,8 @@ impl Case<'_> {
             seals.filter(|seal| !seal.is_revoked()).map(|seal| seal.spec.name.clone()).collect()
         });
         let mut earlier = tickets(secret, PREVIOUS);
-        earlier.retain(|ticket| live.contains(&ticket.claim.name.to_string()));
+        // One that shows another Ignition config keeps the last payload that went with it.
+        earlier.retain(|it| live.contains(&it.claim.name.to_string()) && it.fits(payload));
         let updates = earlier.iter().map(|ticket| async {
             match self.update(ticket, payload).await? {
                 true => Ok(()),

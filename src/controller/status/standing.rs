@@ -89,6 +89,19 @@ pub fn pending(known: &Namespace, pool: &Machine, secret: &Bootstrap) -> Option<
             Reason::StubDead,
             format!("its scale set may have a stub that new instances cannot open; {remedy}"),
         ),
+        Some(_)
+            if secret
+                .previous
+                .iter()
+                .any(|old| Some(old.clear) != secret.stub.as_ref().map(|it| it.clear)) =>
+        {
+            Note::new(
+                Reason::StubDead,
+                format!(
+                    "its scale set may have the stub of another Ignition config, whose token will expire; {remedy}"
+                ),
+            )
+        }
         Some(names) => Note::new(
             Reason::StubPending,
             format!(

@@ -8,6 +8,7 @@ use zeroize::Zeroizing;
 use super::{Link, is_moving};
 use crate::controller::api::{CLUSTER_NAME, PAYLOAD, PREVIOUS, VALUE, WRITER};
 use crate::controller::inspector::Contents;
+use crate::envelope::Digest;
 use crate::ticket::Identity;
 use crate::{Stub, Ticket};
 
@@ -68,6 +69,8 @@ pub struct StubView {
     /// The seal's name in its vault.
     pub seal: String,
     pub identities: Vec<Identity>,
+    /// Set for Ignition.
+    pub clear: Option<Digest>,
 }
 
 impl StubView {
@@ -110,6 +113,7 @@ impl Bootstrap {
         let view = |ticket: Ticket| StubView {
             seal: ticket.claim.name.to_string(),
             identities: ticket.identities,
+            clear: ticket.clear,
         };
         let stub = (given == Given::Stub).then(|| tickets(secret, VALUE).pop()).flatten().map(view);
         let previous = tickets(secret, PREVIOUS).into_iter().map(view).collect();
@@ -125,9 +129,12 @@ pub fn data(secret: &DynamicObject, key: &str) -> Option<Zeroizing<Vec<u8>>> {
     BASE64_STANDARD.decode(secret.data["data"][key].as_str()?).ok().map(Zeroizing::new)
 }
 
-/// The tickets under one key of a Secret, each of which has a line.
+/// The tickets under one key of a Secret, which has a stub, or a line for each.
 pub fn tickets(secret: &DynamicObject, key: &str) -> Vec<Ticket> {
     let text = data(secret, key).unwrap_or_default();
+    if Stub::recognise(&text) {
+        return Vec::from_iter(Ticket::find(&text));
+    }
     let lines = text.split(|&byte| byte == b'\n').filter(|line| line.starts_with(b"bootseal-"));
     lines.filter_map(|line| Ticket::find(line).ok()).collect()
 }

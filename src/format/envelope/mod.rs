@@ -73,12 +73,12 @@ impl Key {
     }
 }
 
-/// A SHA-256 digest. It never covers plaintext.
+/// A SHA-256 digest. It never covers a secret.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Digest(#[serde(with = "hex")] [u8; 32]);
 
 impl Digest {
-    fn of(pieces: &[&[u8]]) -> Self {
+    pub(super) fn of(pieces: &[&[u8]]) -> Self {
         let hash = pieces.iter().fold(Sha256::new(), |hash, piece| hash.chain_update(piece));
         Self(hash.finalize().into())
     }

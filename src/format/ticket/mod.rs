@@ -22,9 +22,10 @@ pub use requirement::Requirement;
 pub use vault_url::VaultUrl;
 
 use self::requirement::Named;
-use crate::envelope::{Claim, Key, MAX_CHUNKS, Mode, Name, Pin};
+use crate::envelope::{Claim, Digest, Key, MAX_CHUNKS, Mode, Name, Pin};
+use crate::format::fill::Fill;
 use crate::text::{self, printable};
-use crate::{Exit, Explain};
+use crate::{Exit, Explain, Payload};
 
 /// The ticket format that this build writes and reads.
 pub const VERSION: u64 = 1;
@@ -48,6 +49,9 @@ pub struct Ticket {
     pub node: NodeOptions,
     /// What a reader must be able to do, beyond this version of the format.
     pub requires: BTreeSet<Requirement>,
+    /// For Ignition: the digest of the config's clear part, which is in the stub. A payload with
+    /// another does not belong to this ticket.
+    pub clear: Option<Digest>,
 }
 
 /// Read first, since a later version may change everything else.
@@ -69,6 +73,8 @@ struct Fields {
     key: Zeroizing<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pin: Option<Pin>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    clear: Option<Digest>,
     #[serde(default)]
     node: NodeOptions,
 }
@@ -76,7 +82,14 @@ struct Fields {
 impl Ticket {
     /// One without settings for the machine.
     pub fn new(vault: VaultUrl, identities: Vec<Identity>, claim: Claim) -> Self {
-        Self { vault, identities, claim, node: NodeOptions::default(), requires: BTreeSet::new() }
+        let (node, requires) = Default::default();
+        Self { vault, identities, claim, node, requires, clear: None }
+    }
+
+    /// Whether its stub can stand for this payload: the guest is the same, and so is what stays in
+    /// the clear.
+    pub fn fits(&self, payload: &Payload) -> bool {
+        self.clear == Fill::digest_of(payload)
     }
 
     /// The ticket as one line, without a line end. It contains the key.
@@ -92,6 +105,7 @@ impl Ticket {
             name: self.claim.name.clone(),
             key: hex::encode(self.claim.key.expose()).into(),
             pin: self.claim.pin,
+            clear: self.clear,
             node: self.node.clone(),
         };
         let json = Zeroizing::new(serde_json::to_vec(&fields).expect("a ticket is valid JSON"));
@@ -128,7 +142,7 @@ impl Ticket {
             Named::Known(requirement) => Ok(requirement),
             Named::Unknown(name) => Err(Error::UnknownRequirement(printable(&name))),
         });
-        let requires = requires.collect::<Result<_, _>>()?;
+        let requires: BTreeSet<_> = requires.collect::<Result<_, _>>()?;
         let fields: Fields = serde_json::from_slice(json).map_err(|_| Error::Damaged("fields"))?;
         let key = Zeroizing::new(hex::decode(&*fields.key).unwrap_or_default());
         let key = Key::from_bytes(&key).ok_or(Error::Damaged("key"))?;
@@ -140,12 +154,16 @@ impl Ticket {
         if fields.identities.is_empty() {
             return Err(Error::Damaged("identities"));
         }
+        if requires.contains(&Requirement::Ignition) != fields.clear.is_some() {
+            return Err(Error::Damaged("clear part"));
+        }
         Ok(Self {
             vault: fields.vault,
             identities: fields.identities,
             claim,
             node: fields.node,
             requires,
+            clear: fields.clear,
         })
     }
 }

@@ -68,6 +68,14 @@ impl AgentDownload {
         })
     }
 
+    pub(crate) fn expose(&self) -> &Url {
+        &self.url
+    }
+
+    pub(crate) fn sha256(&self) -> String {
+        hex::encode(self.sha256)
+    }
+
     /// The URL without its query, which may be a signature.
     pub fn location(&self) -> &str {
         &self.url[..url::Position::AfterPath]

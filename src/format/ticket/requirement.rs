@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 pub enum Requirement {
     /// The payload has no CA keys, and the machine's certificates come in a second envelope.
     ExternalCa,
+    /// The payload is what was taken out of an Ignition config.
+    Ignition,
 }
 
 /// An entry of `requires` as it is stored. A name that this build lacks is kept for the refusal.

@@ -247,7 +247,12 @@ fn check(
             findings.residue_of(place.part).json_patch(utf8(data)?);
         }
         Format::Mime => {}
-        Format::Ignition | Format::Talos | Format::Stub | Format::Unknown => {
+        Format::Ignition
+        | Format::Butane
+        | Format::ContainerLinux
+        | Format::Talos
+        | Format::Stub
+        | Format::Unknown => {
             return Err(format.refusal().map_or_else(|| why_unknown(data), Problem::from));
         }
     }

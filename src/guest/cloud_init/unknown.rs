@@ -6,6 +6,7 @@ use regex::bytes::Regex;
 
 use super::header::{announced, is_mime};
 use crate::guest::credentials::pattern;
+use crate::guest::format::{Format, foreign};
 use crate::guest::input::{GZIP, unbase64, utf8};
 use crate::guest::problem::{Flaw, Problem};
 
@@ -22,7 +23,8 @@ static WINDOWS: LazyLock<Regex> = LazyLock::new(|| {
 pub fn why_unknown(data: &[u8]) -> Problem {
     let is_payload = |inner: &[u8]| {
         let text = crate::text::decode(inner);
-        inner.starts_with(GZIP) || announced(text.as_bytes()).is_some() || is_mime(text.as_bytes())
+        let is_cloud_inits = announced(text.as_bytes()).is_some() || is_mime(text.as_bytes());
+        inner.starts_with(GZIP) || is_cloud_inits || foreign(text.as_bytes()) == Format::Ignition
     };
     let is_header = |line: &[u8]| line.starts_with(b"#") && announced(line).is_some();
     let decoded = unbase64(data);

@@ -1,14 +1,18 @@
 //! Between the agent and the guest: what it is given, and what it is seen to do.
 
 pub mod cloud_init;
+mod guest;
+pub mod ignition;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::guest::{Guest, leave_cause};
 use super::store::{Doubt, Task};
 use crate::envelope::Generation;
+use crate::{Payload, Ticket};
 
 /// What the guest gets in place of its stub.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,11 +25,12 @@ pub enum Given {
 }
 
 /// Where the guest stands in this boot.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Activity {
     /// It is disabled, or found no datasource.
     Absent,
     /// A stage is running, or still to run.
+    #[default]
     Busy,
     Idle,
 }
@@ -54,4 +59,16 @@ pub struct Evidence {
     pub reached_scripts: bool,
     /// The uptime at which it last did anything.
     pub last_sign: Duration,
+}
+
+/// A payload that has been fetched.
+pub struct Offer<'a> {
+    pub ticket: &'a Ticket,
+    /// The ticket is not the machine's own.
+    pub is_replacement: bool,
+    pub payload: &'a Payload,
+    pub generation: Generation,
+    pub boot: &'a str,
+    /// The boot is waiting for it, and has not gone on without it.
+    pub is_awaited: bool,
 }

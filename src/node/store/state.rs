@@ -77,7 +77,7 @@ impl Seal {
     pub fn keyless_ticket(&self) -> Option<Ticket> {
         let Place { vault, identities, pin, node } = self.place.clone()?;
         let claim = Claim { name: self.name.clone(), key: Key::random(), pin };
-        Some(Ticket { vault, identities, claim, node, requires: BTreeSet::new() })
+        Some(Ticket { node, ..Ticket::new(vault, identities, claim) })
     }
 }
 

@@ -15,7 +15,7 @@ use crate::azure::Network;
 use crate::emulator::Emulator;
 use crate::node::Error;
 use crate::node::disk::{self, Root};
-use crate::node::host::Host;
+use crate::node::host::{Host, SHUTDOWN};
 use crate::settings::{self, Settings};
 use crate::ticket::Roots;
 
@@ -194,6 +194,22 @@ impl Host for Shared {
 
     fn lock_account(&self, _: &str) -> Result<bool, Error> {
         Ok(true)
+    }
+
+    fn set_hashes(&self, _: &'static str, _: &[u8]) -> Result<(), Error> {
+        self.0.tick();
+        Ok(())
+    }
+
+    fn reload(&self, _: &BTreeSet<String>) -> Result<(), Error> {
+        self.0.tick();
+        Ok(())
+    }
+
+    fn reboot(&self) -> Result<(), Error> {
+        self.0.tick();
+        self.0.world().jobs.insert(SHUTDOWN.into());
+        Ok(())
     }
 
     fn mount_memory(&self, _: &Path, _: &Path) -> Result<(), Error> {

@@ -4,6 +4,7 @@
 mod cloud_init;
 mod histories;
 mod host;
+mod ignition;
 mod life;
 mod machine;
 mod migration;

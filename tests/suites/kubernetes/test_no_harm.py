@@ -14,7 +14,7 @@ from rig.stubs import ticket
 from support.isolation import wait_for
 
 BUILT = {"spec": {"providerID": "azure:///scale-sets/pool"}}
-IGNITION = b'{"ignition": {"version": "3.3.0"}, "n": %d}'
+IGNITION = b'{"ignition": {"version": "3.3.0", "timeouts": {"httpTotal": %d}}}'
 
 
 def restart(plane, *arguments):

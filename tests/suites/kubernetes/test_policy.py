@@ -13,7 +13,8 @@ from rig.stubs import ticket
 from support.emulator import REPOSITORY
 from support.isolation import wait_for
 
-IGNITION = json.dumps({"ignition": {"version": "3.3.0"}, "id": CANARY}).encode()
+FILES = {"files": [{"path": "/a", "contents": {"source": f"data:,{CANARY}"}}]}
+IGNITION = json.dumps({"ignition": {"version": "3.3.0"}, "storage": FILES}).encode()
 TALOS = f"version: v1alpha1\nmachine:\n  type: worker\n  token: {CANARY}\ncluster: {{}}\n".encode()
 OPT_OUT = {"capi.bootseal/opt-out": "true"}
 
@@ -40,9 +41,9 @@ def test_a_machine_that_no_policy_selects_ends_as_it_was_written(tenant):
     tenant.await_counts()
 
 
-def test_guests_without_cloud_init_are_held_and_named(tenant):
+def test_what_cannot_be_sealed_is_held_and_named(tenant):
     tenant.policy()
-    guests = {"Windows": payload(), "Ignition": IGNITION, "Talos": TALOS}
+    guests = {"Windows": payload(), "Ignition": IGNITION.replace(b"path", b"Path"), "Talos": TALOS}
     for guest, data in guests.items():
         name = guest.lower()
         tenant.machine(name, os="Windows" if guest == "Windows" else "Linux")

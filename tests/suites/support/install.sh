@@ -60,13 +60,18 @@ need_conda() {
     PATH=$PATH:$prefix/bin
 }
 
+# An older Go fetches the one that a go.mod asks for.
+need_go_itself() {
+    command -v go >/dev/null || need_conda go go-nocgo=1.26
+}
+
 # need_go NAME MODULE@VERSION PACKAGE...: builds programs of a Go module with the dependencies that
 # it pins, into NAME/bin, and keeps its source in NAME/source
 need_go() {
     local folder=$BOOTSEAL_TEST_CACHE/$1 module=$2 package
     shift 2
     [ "$(cat "$folder/wanted" 2>/dev/null)" != "$module $*" ] || return 0
-    command -v go >/dev/null || need_conda go go-nocgo=1.26
+    need_go_itself
     rm -rf "$folder"
     mkdir -p "$folder/bin"
     go mod download "$module"

@@ -237,6 +237,10 @@
                         ],
                         "type": "object"
                       },
+                      "agentInImage": {
+                        "description": "The Ignition images have the agent. Unless rules.sealed is enforce, Ignition machines are sealed only with this or agent.",
+                        "type": "boolean"
+                      },
                       "bootDeadline": {
                         "description": "How long the boot waits for its payload; by default 3m.",
                         "nullable": true,

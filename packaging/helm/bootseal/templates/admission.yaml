@@ -79,15 +79,20 @@ spec:
   variables:
     - name: probe
       expression: request.resource.resource == 'seals'
-    # Secret data is base64 here. This is the first 54 bytes of every stub.
-    - name: stub
-      expression: "'{{ b64enc (trunc 54 "Content-Type: multipart/mixed; boundary=\"bootseal-stub\"") }}'"
+    # Secret data is base64 here. These are the first bytes of every stub, for cloud-init and for
+    # Ignition, in whole groups of three.
+    - name: starts
+      expression: >-
+        ['{{ b64enc (trunc 54 "Content-Type: multipart/mixed; boundary=\"bootseal-stub\"") }}',
+        '{{ b64enc `{"storage":{"files":[{"path":"/etc/bootseal/ignition/ticket"` }}']
   validations:
     # A Secret that is plain already may stay so, or a new policy would stop a live pool.
     - expression: >-
-        variables.probe || !('value' in object.data) || object.data['value'].startsWith(variables.stub) ||
+        variables.probe || !('value' in object.data) ||
+        variables.starts.exists(start, object.data['value'].startsWith(start)) ||
         (oldObject != null && has(oldObject.data) && 'value' in oldObject.data &&
-        size(oldObject.data['value']) > 0 && !oldObject.data['value'].startsWith(variables.stub))
+        size(oldObject.data['value']) > 0 &&
+        !variables.starts.exists(start, oldObject.data['value'].startsWith(start)))
       reason: Forbidden
       messageExpression: >-
         '{{ $kind }} ' + params.metadata.name +

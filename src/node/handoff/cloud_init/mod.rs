@@ -17,14 +17,14 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use self::evidence::Note;
-use super::{Activity, Evidence, Given};
-use crate::envelope::{Generation, Name};
+use super::{Activity, Evidence, Given, Offer};
+use crate::envelope::Name;
 use crate::files::{self, failed};
 use crate::node::Error;
 use crate::node::disk::{self, Root};
 use crate::node::host::Host;
+use crate::node::plan::{Scripts, Seen};
 use crate::node::store::{self, State, Store};
-use crate::{Payload, Ticket};
 
 const CLOUD: &str = "/var/lib/cloud";
 /// The datasource, with the stub in it.
@@ -111,6 +111,24 @@ impl CloudInit {
         }
     }
 
+    pub fn observe(&self, stored: &State, seen: Seen) -> Result<Seen, Error> {
+        Ok(Seen {
+            evidence: self.evidence()?,
+            earlier: self.earlier_evidence()?,
+            remembered: self.remembered()?,
+            scripts_started: self.scripts_started(),
+            order: self.order()?,
+            has_residue: self.has_residue(),
+            has_predecessor: match &seen.seal {
+                Some(seal) if stored.boots.is_empty() => self.predecessor(&seal.name)?.is_some(),
+                _ => false,
+            },
+            holds_payload: self.holds_payload(),
+            scripts: if stored.retired { self.scripts()? } else { Scripts::None },
+            ..seen
+        })
+    }
+
     pub fn evidence(&self) -> Result<Evidence, Error> {
         Ok(evidence::parse(&disk::text(&self.root.memory("evidence"))?))
     }
@@ -158,7 +176,20 @@ impl CloudInit {
             .map_or_else(|| self.released_predecessor(name), |p| Ok(Some(p)))
     }
 
-    pub fn take_residue_from(&self, folder: &Path) -> Result<(), Error> {
+    /// For a machine whose secret is gone: it goes on with what residue can be had.
+    pub fn do_without_payload(&self, inherited: Option<&Name>, boot: &str) -> Result<(), Error> {
+        let folder = inherited.map(|name| self.predecessor(name)).transpose()?.flatten();
+        folder.map_or(Ok(()), |folder| self.take_residue_from(&folder))?;
+        self.install()?;
+        self.mark(boot)?;
+        if !self.has_residue() {
+            // It leaves cloud-init to its defaults.
+            files::write(&self.store.path("residue"), "#cloud-config\n{}\n")?;
+        }
+        Ok(())
+    }
+
+    fn take_residue_from(&self, folder: &Path) -> Result<(), Error> {
         self.store.make_folder()?;
         for name in RESIDUE {
             if let Some(content) = disk::read(&folder.join(name))? {
@@ -188,6 +219,10 @@ impl CloudInit {
 
     /// Leaves the payload for cloud-init's next pass. The order goes last, so it is all or nothing.
     pub fn offer(&self, host: &dyn Host, state: &State, offer: Offer) -> Result<(), Error> {
+        // A boot has installed it before the fetch.
+        if !offer.is_awaited {
+            self.install()?;
+        }
         self.adopt(offer.ticket, offer.is_replacement)?;
         if self.remembered()?.is_empty() {
             self.strike_all()?;
@@ -210,21 +245,9 @@ impl CloudInit {
         self.wipe_scripts(host, !state.scripts_on_disk.is_empty())
     }
 
-    /// Says why there is no payload, to the hand-off and to the stub's guard.
-    pub fn leave_cause(&self, cause: &str) -> Result<(), Error> {
-        Ok(files::write(&self.root.memory("cause"), crate::text::printable(cause))?)
-    }
-
-    /// Whether cloud-init has gone on without the payload, or is about to.
-    pub fn has_failed(&self) -> bool {
-        // The guard writes this list, also when there was no agent to leave a cause.
-        let guard_ran = self.instance("bootseal/accounts").exists();
-        self.root.memory("cause").exists() || guard_ran && !self.root.memory("ticket").exists()
-    }
-
-    /// A residue that leaves cloud-init to its defaults, for a payload that can give none now.
-    pub fn give_up_residue(&self) -> Result<(), Error> {
-        Ok(files::write(&self.store.path("residue"), "#cloud-config\n{}\n")?)
+    /// Whether the stub's guard has run, with no agent to leave a cause. It writes this list.
+    pub fn lacked_agent(&self) -> bool {
+        self.instance("bootseal/accounts").exists() && !self.root.memory("ticket").exists()
     }
 
     /// `systemctl restart` runs the stage units out of order, and their names differ between
@@ -312,14 +335,4 @@ impl CloudInit {
             ),
         }
     }
-}
-
-/// A payload that has been fetched.
-pub struct Offer<'a> {
-    pub ticket: &'a Ticket,
-    /// The ticket is not the machine's own.
-    pub is_replacement: bool,
-    pub payload: &'a Payload,
-    pub generation: Generation,
-    pub boot: &'a str,
 }

@@ -38,7 +38,7 @@ PROVIDERS = {
     ),
 }
 # CAPZ needs Azure Service Operator only for AKS, and for the network of a cluster that it manages.
-VARIABLES = {"EXP_ASO_API": "false"}
+VARIABLES = {"EXP_ASO_API": "false", "EXP_KUBEADM_BOOTSTRAP_FORMAT_IGNITION": "true"}
 
 
 def clusterctl_env(home):

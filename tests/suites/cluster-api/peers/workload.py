@@ -4,8 +4,11 @@ What kubeadm and the kubelet would add to it is written here.
 """
 
 import hashlib
+import io
+import json
 import subprocess
 import time
+import urllib.parse
 
 import yaml
 from rig.api import Refused
@@ -16,6 +19,20 @@ CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 READY = [{"type": "Ready", "status": "True"}]
 
 
+def files_of(payload):
+    """Of a fill, an Ignition config or a cloud-config."""
+    if payload.startswith(b"bootseal-fill:1\n"):
+        *_, index, rest = payload.split(b"\n", 3)
+        pieces = io.BytesIO(rest)
+        return {to.get("file", ""): pieces.read(size).decode() for to, size in json.loads(index)}
+    if payload.startswith(b"{"):
+        sources = {
+            f["path"]: f["contents"]["source"] for f in json.loads(payload)["storage"]["files"]
+        }
+        return {path: urllib.parse.unquote(url.split(",", 1)[1]) for path, url in sources.items()}
+    return {f["path"]: f["content"] for f in yaml.safe_load(payload)["write_files"]}
+
+
 class Workload(Server):
     def __init__(self, folder):
         super().__init__(folder, dict.fromkeys(["Node", "Pod", "ConfigMap"], "v1"))
@@ -24,8 +41,9 @@ class Workload(Server):
         self.secrets = set()
 
     def run_kubeadm(self, vm, payload):
-        files = {f["path"]: f["content"] for f in yaml.safe_load(payload)["write_files"]}
-        (config,) = [text for path, text in files.items() if path.startswith("/run/kubeadm/")]
+        files = files_of(payload)
+        places = ("/run/kubeadm/", "/etc/kubeadm.yml")
+        (config,) = [text for path, text in files.items() if path.startswith(places)]
         config = {document["kind"]: document for document in yaml.safe_load_all(config) if document}
         if key := files.get("/etc/kubernetes/pki/ca.key"):
             self.secrets.add(key.splitlines()[1])

@@ -22,7 +22,11 @@ SYSTEM = "bootseal-system"
 PROVISIONED = "provisioned"
 AGENT_URL = "https://downloads.example.com/bootseal-agent"
 EXEMPT_NAMESPACE = "exempt-by-the-operator"
-STUB = b'Content-Type: multipart/mixed; boundary="bootseal-stub"\n'
+# How a stub starts, for each guest.
+STUB = (
+    b'Content-Type: multipart/mixed; boundary="bootseal-stub"\n',
+    b'{"storage":{"files":[{"path":"/etc/bootseal/ignition/ticket"',
+)
 
 
 class Replica:

@@ -2,8 +2,9 @@
 
 import base64
 import json
+import re
 
 
 def ticket(stub):
-    (line,) = (line for line in stub.split(b"\n") if line.startswith(b"bootseal-ticket:"))
-    return json.loads(base64.urlsafe_b64decode(line.split(b":")[1] + b"==="))
+    (encoded,) = re.findall(rb"(?m)(?:^|data:,)bootseal-ticket:([\w-]+)", stub)
+    return json.loads(base64.urlsafe_b64decode(encoded + b"==="))

@@ -1,0 +1,173 @@
+//! What a machine needs before the fill, or in order to be reached if the fill fails. That must
+//! stay in the clear.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::{Component, Path, PathBuf};
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
+use serde_json::Value;
+
+use super::entries::{Entry, is_under, items, text};
+use super::exposure::MAX_CLEAR;
+use super::unit::{UnitFile, stem};
+use crate::guest::credentials::pattern;
+
+/// By the reason that a user is given.
+const PATHS: [(&str, &str); 6] = [
+    (
+        "the network needs it",
+        "/etc/systemd/network /etc/NetworkManager /etc/sysconfig/network-scripts /etc/hostname \
+         /etc/hosts /etc/resolv.conf /etc/nsswitch.conf /etc/nftables.conf \
+         /etc/sysconfig/nftables.conf /var/lib/iptables /var/lib/ip6tables /var/lib/nftables",
+    ),
+    ("the agent needs it", "/etc/ssl/certs /etc/pki/ca-trust /etc/crypto-policies /etc/bootseal"),
+    (
+        "the early boot reads it",
+        "/etc/sysctl.conf /etc/sysctl.d /etc/modules-load.d /etc/modprobe.d /etc/udev /etc/binfmt.d \
+         /etc/tmpfiles.d /etc/sysusers.d /etc/extensions /var/lib/extensions /var/lib/confexts \
+         /etc/fstab /etc/crypttab /etc/lvm /etc/mdadm.conf /etc/multipath.conf /etc/flatcar \
+         /etc/selinux /etc/audit /etc/machine-id /etc/locale.conf /etc/vconsole.conf \
+         /etc/passwd /etc/group /etc/shadow /etc/gshadow",
+    ),
+    ("SSH needs it", "/etc/ssh /etc/waagent.conf"),
+    ("a login needs it", "/etc/sudoers /etc/sudoers.d /etc/pam.d /etc/security"),
+    ("its partition is not writable in the boot", "/boot /oem /usr/share/oem"),
+];
+/// Services that bring up the network or SSH, or report to Azure.
+const SERVICES: &str = "ssh sshd NetworkManager waagent afterburn coreos-metadata nftables iptables \
+                        systemd-networkd systemd-resolved dbus dbus-broker";
+/// How the names of an image's other early services start.
+const IMAGE_SERVICES: &str = "systemd- NetworkManager- sshd afterburn- coreos- flatcar- ignition- \
+                              bootseal- iptables- ip6tables- lvm2- multipathd iscsid auditd \
+                              audit-rules getty \
+                              serial-getty ensure-sysext update-ca-certificates update-ssh-keys";
+
+/// Why an entry stays in the clear.
+#[derive(Clone, Copy)]
+pub struct Reason {
+    pub words: &'static str,
+    /// It holds settings, and a private mode is no sign of a secret.
+    pub is_customary: bool,
+}
+
+pub struct Early<'a> {
+    /// The stems of the services whose body the config has, and of those that say they are early.
+    defined: BTreeSet<&'a str>,
+    pub declared: BTreeSet<&'a str>,
+}
+
+impl<'a> Early<'a> {
+    pub fn new(entries: &'a [Entry]) -> Self {
+        let (mut defined, mut declared) = (BTreeSet::new(), BTreeSet::new());
+        for entry in entries {
+            if let Some(unit) = entry.unit().filter(|unit| unit.is_service()) {
+                defined.extend(unit.is_body.then(|| stem(unit.name)));
+                declared.extend(entry.settings.is_early().then(|| stem(unit.name)));
+            }
+        }
+        Self { defined, declared }
+    }
+
+    pub fn has_service(&self, name: &str) -> bool {
+        let stem = stem(name);
+        let is_images = !self.defined.contains(stem) && stem != "systemd-sysupdate";
+        self.declared.contains(stem)
+            || SERVICES.split_whitespace().any(|known| known == stem)
+            || is_images && IMAGE_SERVICES.split_whitespace().any(|start| stem.starts_with(start))
+    }
+
+    fn by_path(&self, path: &str) -> Option<&'static str> {
+        let listed = |(_, all): &&(_, &str)| all.split_whitespace().any(|it| is_under(path, it));
+        match UnitFile::at(path) {
+            Some(unit) if unit.name == "service" => Some("it applies to early services too"),
+            Some(unit) if !unit.is_service() => Some("it is no service, so it starts early"),
+            Some(unit) => self.has_service(unit.name).then_some("the service starts early"),
+            None if path.contains("/.ssh/authorized_keys") => Some("SSH needs it"),
+            None if path.starts_with(UnitFile::FOLDER) || is_under(path, "/etc/systemd/user") => {
+                None
+            }
+            None => {
+                (PATHS.iter().find(listed).map(|(why, _)| *why))
+                    .or(is_under(path, "/etc/systemd").then_some("systemd reads it"))
+            }
+        }
+    }
+
+    /// For each entry, why it stays in the clear, if it does.
+    pub fn reasons(&self, config: &Value, entries: &[Entry]) -> Vec<Option<Reason>> {
+        // Any other private file in these folders is likely a key.
+        static SETTINGS: LazyLock<Regex> = LazyLock::new(|| {
+            pattern(concat!(
+                r"^/etc/[^/]+$|\.(?:conf|rules|network|netdev|link|nmconnection|pem|crt|pub|toml)$|",
+                r"/(?:sudoers\.d|pam\.d|ip6?tables|nftables|authorized_keys|sshd?_config|ifcfg-)"
+            ))
+        });
+        let reason = |entry: &Entry| {
+            let is_customary = entry.unit().is_some() || SETTINGS.is_match(entry.path.as_bytes());
+            self.by_path(&entry.path).map(|words| Reason { words, is_customary })
+        };
+        let mut reasons: Vec<_> = entries.iter().map(reason).collect();
+        let mut unnamed: HashMap<&str, Vec<usize>> = HashMap::new();
+        let mut named = Vec::new();
+        for (index, entry) in entries.iter().enumerate() {
+            match reasons[index] {
+                Some(_) => named.extend(paths_in(entry)),
+                None if entry.unit().is_some() => {}
+                None => unnamed.entry(&entry.path).or_default().push(index),
+            }
+        }
+        let mut links: HashMap<&str, String> = HashMap::new();
+        for (_, link) in items(config, "/storage/links") {
+            let path = text(&link["path"]);
+            // systemd would take an empty unit file for a masked one.
+            if self.by_path(path).is_some() || path.starts_with(UnitFile::FOLDER) {
+                named.push(path.into());
+            }
+            links.insert(path, resolve(path, text(&link["target"])));
+        }
+        while let Some(path) = named.pop() {
+            named.extend(links.remove(&*path));
+            for index in unnamed.remove(&*path).unwrap_or_default() {
+                let words = "something that starts early names it";
+                reasons[index] = Some(Reason { words, is_customary: false });
+                named.extend(paths_in(&entries[index]));
+            }
+        }
+        reasons
+    }
+}
+
+/// The absolute paths whose contents an entry has the early boot read.
+fn paths_in(entry: &Entry) -> BTreeSet<String> {
+    // These name a file to watch it, or to use it after a login.
+    static LATER: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(r"^/etc/(?:audit/|pam\.d/|security/|sudoers)|/\.ssh/authorized_keys|\.path$")
+    });
+    let reads = |line: &&str| match is_under(&entry.path, "/etc/tmpfiles.d") {
+        true => line.starts_with('C'),
+        false => !["#", "ConditionPathExists=", "AssertPathExists="]
+            .iter()
+            .any(|it| line.starts_with(it)),
+    };
+    let mut paths = BTreeSet::new();
+    let is_searched =
+        |bytes: &[u8]| bytes.len() <= MAX_CLEAR && !LATER.is_match(entry.path.as_bytes());
+    for (_, bytes) in entry.inline().filter(|(_, bytes)| is_searched(bytes)) {
+        // A network mount waits for the fill.
+        let text = crate::text::decode(bytes).replace("credentials=/", "");
+        let lines = text.lines().map(str::trim).filter(reads);
+        let words = lines.flat_map(|line| line.split(|c| " \t\"'`=,;:<>()|&".contains(c)));
+        let words = words.map(|word| word.trim_start_matches(['-', '@', '+', '!']));
+        paths.extend(words.filter(|word| word.starts_with('/')).map(Into::into));
+    }
+    paths
+}
+
+fn resolve(link: &str, target: &str) -> String {
+    let mut path = PathBuf::new();
+    for step in Path::new(link).join("..").join(target).components() {
+        if step == Component::ParentDir { _ = path.pop() } else { path.push(step) }
+    }
+    path.to_string_lossy().replace('\\', "/")
+}
