@@ -2,6 +2,7 @@
 
 import base64
 import gzip
+import json
 import random
 import subprocess
 import time
@@ -91,7 +92,28 @@ def single() -> Iterator[tuple[str, bytes]]:
     )
 
 
+def ignition() -> Iterator[tuple[str, bytes]]:
+    def config(paths: list[str], data: bytes) -> bytes:
+        source = "data:;base64," + b64(gzip.compress(data)).decode()
+        contents = {"compression": "gzip", "source": source}
+        storage = {"files": [{"path": path, "contents": contents} for path in paths]}
+        return json.dumps({"ignition": {"version": "3.4.0"}, "storage": storage}).encode()
+
+    start = b'{"ignition": {"version": "3.4.0"}, "storage": {"files": ['
+    yield "Ignition's numbers", filled(start, b"0,", b"0]}}")
+    yield (
+        "Ignition's escapes",
+        filled(start + b'{"path": "/a", "contents": {"source": "data:,', b"%41", b'"}}]}}'),
+    )
+    units = [f"/etc/systemd/system/{n}.service" for n in range(4)]
+    yield "Ignition's unit settings", config(units, filled(b"[Install]\n", b"Also=a\n"))
+    early = [f"/etc/udev/{n}.rules" for n in range(64)]
+    yield "Ignition's early paths", config(early, b"".join(b"/%d " % n for n in range(120_000)))
+    yield "Ignition's nested gzip", config(early, b64(gzip.compress(b"a " * (LIMIT // 2))))
+
+
 def inputs() -> Iterator[tuple[str, bytes]]:
+    yield from ignition()
     for name, data in single():
         yield name, data
         yield f"{name}, in gzip parts", gzip_parts(data)
