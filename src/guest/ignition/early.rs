@@ -109,10 +109,10 @@ impl<'a> Early<'a> {
         };
         let mut reasons: Vec<_> = entries.iter().map(reason).collect();
         let mut unnamed: HashMap<&str, Vec<usize>> = HashMap::new();
-        let mut named = Vec::new();
+        let (mut named, mut seen) = (Vec::new(), 0);
         for (index, entry) in entries.iter().enumerate() {
             match reasons[index] {
-                Some(_) => named.extend(paths_in(entry)),
+                Some(_) => named.extend(paths_in(entry, &mut seen)),
                 None if entry.unit().is_some() => {}
                 None => unnamed.entry(&entry.path).or_default().push(index),
             }
@@ -131,7 +131,7 @@ impl<'a> Early<'a> {
             for index in unnamed.remove(&*path).unwrap_or_default() {
                 let words = "something that starts early names it";
                 reasons[index] = Some(Reason { words, is_customary: false });
-                named.extend(paths_in(&entries[index]));
+                named.extend(paths_in(&entries[index], &mut seen));
             }
         }
         reasons
@@ -139,7 +139,9 @@ impl<'a> Early<'a> {
 }
 
 /// The absolute paths whose contents an entry has the early boot read.
-fn paths_in(entry: &Entry) -> BTreeSet<String> {
+///
+/// `seen` counts the bytes of all clear entries. Past its limit, the config is refused anyway.
+fn paths_in(entry: &Entry, seen: &mut usize) -> BTreeSet<String> {
     // These name a file to watch it, or to use it after a login.
     static LATER: LazyLock<Regex> = LazyLock::new(|| {
         pattern(r"^/etc/(?:audit/|pam\.d/|security/|sudoers)|/\.ssh/authorized_keys|\.path$")
@@ -151,9 +153,9 @@ fn paths_in(entry: &Entry) -> BTreeSet<String> {
             .any(|it| line.starts_with(it)),
     };
     let mut paths = BTreeSet::new();
-    let is_searched =
-        |bytes: &[u8]| bytes.len() <= MAX_CLEAR && !LATER.is_match(entry.path.as_bytes());
-    for (_, bytes) in entry.inline().filter(|(_, bytes)| is_searched(bytes)) {
+    *seen += entry.inline().map(|(_, bytes)| bytes.len()).sum::<usize>();
+    let is_searched = *seen <= MAX_CLEAR && !LATER.is_match(entry.path.as_bytes());
+    for (_, bytes) in entry.inline().filter(|_| is_searched) {
         // A network mount waits for the fill.
         let text = crate::text::decode(bytes).replace("credentials=/", "");
         let lines = text.lines().map(str::trim).filter(reads);

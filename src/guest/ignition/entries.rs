@@ -85,12 +85,15 @@ pub fn read(config: &Value, work: &mut Work) -> Result<Vec<Entry>, Problem> {
         check_path(entry)?;
         if entry.unit().is_some() {
             let parts: Vec<_> = entry.inline().map(|(_, bytes)| bytes).collect();
+            work.spend(parts.iter().map(|part| part.len() * SETTING).sum())?;
             entry.settings = Settings::read(&zeroize::Zeroizing::new(parts.concat()));
         }
     }
     Ok(all)
 }
 
+/// What a byte of a unit counts as in work, since each setting is kept.
+const SETTING: usize = 16;
 const NETWORKD: &str = "/etc/systemd/network/";
 
 fn read_file(config: &Value, at: String, file: &Value, work: &mut Work) -> Result<Entry, Problem> {
