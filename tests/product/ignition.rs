@@ -155,6 +155,18 @@ fn only_what_the_early_boot_needs_stays_in_the_clear() {
 }
 
 #[test]
+fn a_file_that_an_early_link_leads_to_stays_in_the_clear() {
+    let mut config = programs::json(&with(&[file(r"/opt/a\b.raw", "1"), file("/opt/c", "2")], &[]));
+    config["storage"]["links"] = json!([
+        {"path": "/etc/extensions/a.raw", "target": "../../opt/./current"},
+        {"path": "/opt/current", "target": r"a\b.raw"},
+        {"path": "/etc/late", "target": "/opt/c"},
+    ]);
+    let listed = Vec::from_iter(inspect(config.to_string().as_bytes()).in_clear).join("\n");
+    assert!(listed.contains(r"/opt/a\b.raw (") && !listed.contains("/opt/c"), "{listed}");
+}
+
+#[test]
 fn a_config_as_people_save_it_gives_the_same_payload() {
     let compact = token("a");
     let pretty = format!("{:#}\n", programs::json(&compact));

@@ -179,7 +179,7 @@ fn what_cloud_init_would_skip_or_leak_is_refused_by_cause_and_line_but_never_quo
             mime(&[(packed, &BASE64_STANDARD.encode(gzip(CLEAN)))]).into(),
             "part 1, line 3: cloud-init garbles",
         ),
-        (br#"{"ignition": {"version": "3.4.0"}, "a": "SECRET"}"#.into(), "the Ignition config"),
+        (br#"{"ignition": {"version": "3.4.0"}, "a": "SECRET"}"#.into(), "an Ignition config"),
         (b"version: v1alpha1\nmachine:\n  token: SECRET\n".into(), "a Talos machine config"),
         (include_bytes!("../vectors/stub-1.txt").into(), "already sealed"),
     ];

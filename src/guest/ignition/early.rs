@@ -2,7 +2,6 @@
 //! stay in the clear.
 
 use std::collections::{BTreeSet, HashMap};
-use std::path::{Component, Path, PathBuf};
 use std::sync::LazyLock;
 
 use regex::bytes::Regex;
@@ -166,10 +165,12 @@ fn paths_in(entry: &Entry, seen: &mut usize) -> BTreeSet<String> {
     paths
 }
 
+/// These are the machine's paths, so `Path`, which is the sealer's, will not do.
 fn resolve(link: &str, target: &str) -> String {
-    let mut path = PathBuf::new();
-    for step in Path::new(link).join("..").join(target).components() {
-        if step == Component::ParentDir { _ = path.pop() } else { path.push(step) }
+    let whole = if target.starts_with('/') { target.into() } else { format!("{link}/../{target}") };
+    let mut names = Vec::new();
+    for name in whole.split('/').filter(|name| !matches!(*name, "" | ".")) {
+        if name == ".." { _ = names.pop() } else { names.push(name) }
     }
-    path.to_string_lossy().replace('\\', "/")
+    format!("/{}", names.join("/"))
 }
