@@ -58,13 +58,16 @@ def test_a_live_ignition_pool_stays_plain_until_it_has_an_agent(new_cluster, oth
 
     upgrade(cluster)
     cluster.outlive_token()
-    assert cluster.scale_from_outside() == "joined"
-    assert cluster.pool_data().startswith(b'{"ignition"')
+    cluster.scale("MachinePool", cluster.pool, 2)
+    cluster.await_nodes(3)
+    assert cluster.custom_data[-1].startswith(b'{"ignition"')
     findings = cluster.await_status("MachinesUnprotected", unprotected=1)
     assert "node.agentInImage" in findings[f"MachinePool/{cluster.pool}"]["message"]
 
     cluster.patch("SealPolicy", cluster.name, {"spec": {"node": node}})
-    cluster.wait_for("the scale set's stub", lambda: cluster.custom_data[-1].startswith(STUB[1]))
-    stub = cluster.pool_data()
+    cluster.wait_for("a stub", lambda: (cluster.pool_data() or b"").startswith(STUB[1]))
+    cluster.scale("MachinePool", cluster.pool, 3)
+    cluster.await_nodes(4)
+    stub = cluster.custom_data[-1]
     cluster.outlive_token()
     assert (cluster.scale_from_outside(), cluster.pool_data()) == ("joined", stub)
