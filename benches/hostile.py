@@ -107,7 +107,7 @@ def ignition() -> Iterator[tuple[str, bytes]]:
     )
     units = [f"/etc/systemd/system/{n}.service" for n in range(4)]
     yield "Ignition's unit settings", config(units, filled(b"[Install]\n", b"Also=a\n"))
-    early = [f"/etc/udev/{n}.rules" for n in range(64)]
+    early = [f"/etc/udev/{n}.rules" for n in range(40)]
     yield "Ignition's early paths", config(early, b"".join(b"/%d " % n for n in range(120_000)))
     yield "Ignition's nested gzip", config(early, b64(gzip.compress(b"a " * (LIMIT // 2))))
 

@@ -39,8 +39,8 @@ def ignition(folder: Path) -> None:
             texts = (random.Random(n).randbytes(size // 2).hex() for n in range(count))
             config = configs.small(*(configs.file(f"/etc/a/{n}", t) for n, t in enumerate(texts)))
             (folder / "config").write_bytes(config)
-            commands = [["bootseal", name, folder / "config"] for name in ("inspect", "seal")]
-            times = [median_ms(command, azure.env) for command in commands]
+            commands = [["inspect"], ["seal", "--force", "--output", folder / "stub"]]
+            times = [median_ms(["bootseal", *it, folder / "config"], azure.env) for it in commands]
             pairs = [(spans(config, None), spans(config, azure)) for _ in range(PAIRS)]
             fill = statistics.median(sealed[0] for _, sealed in pairs)
             added = statistics.median(sealed[1] - plain[1] for plain, sealed in pairs)
