@@ -55,6 +55,11 @@ impl Stub {
     }
 }
 
+/// Comments are for whoever reads the source, and would ride along in every stub.
+pub(super) fn without_comments(text: &str) -> impl Iterator<Item = &str> {
+    text.split_inclusive('\n').filter(|line| !line.trim_start().starts_with("# "))
+}
+
 /// The stub would not fit in custom data.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the stub would have {0} bytes, and Azure takes at most 65,535 as custom data")]

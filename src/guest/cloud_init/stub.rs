@@ -4,6 +4,7 @@ use zeroize::Zeroizing;
 
 use crate::format::report;
 use crate::format::ticket::Ticket;
+use crate::guest::stub::without_comments;
 
 /// The file name of the part that holds the ticket.
 pub const BOOTHOOK: &str = "bootseal-boothook";
@@ -35,8 +36,7 @@ pub fn write(ticket: &Ticket) -> Zeroizing<String> {
             "\n--bootseal-stub\nContent-Type: text/{kind}\n\
                  Content-Disposition: attachment; filename=\"{filename}\"\n\n"
         ));
-        // Comments are for whoever reads the source, and would ride along in every stub.
-        stub.extend(body.split_inclusive('\n').filter(|line| !line.trim_start().starts_with("# ")));
+        stub.extend(without_comments(body));
     }
     stub.push_str("\n--bootseal-stub--\n");
     stub

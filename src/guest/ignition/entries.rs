@@ -37,10 +37,6 @@ impl Entry {
     pub fn unit(&self) -> Option<UnitFile<'_>> {
         UnitFile::at(&self.path).filter(|_| !self.is_elsewhere)
     }
-
-    pub fn has_download(&self) -> bool {
-        self.inline().count() < self.sources.len()
-    }
 }
 
 /// The items of the list at `pointer`, each with its own.

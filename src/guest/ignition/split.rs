@@ -174,7 +174,7 @@ impl Split<'_> {
         let staying = reason.map_or(download.map_or(0, |last| last + 1), |_| entry.sources.len());
         let reason =
             reason.unwrap_or(Reason { words: "a download follows it", is_customary: false });
-        let mut sealed = Vec::new();
+        let (is_whole, mut sealed) = (entry.replaces && download.is_none(), Vec::new());
         for (index, (at, source)) in entry.sources.iter().enumerate() {
             match source {
                 Resource::Download => {
@@ -189,8 +189,7 @@ impl Split<'_> {
                     self.findings.in_clear.insert(what);
                 }
                 Resource::Inline(bytes) => {
-                    let is_whole = sealed.is_empty() && entry.replaces && !entry.has_download();
-                    let unit = entry.unit().filter(|_| is_whole);
+                    let unit = entry.unit().filter(|_| is_whole && sealed.is_empty());
                     let left = unit.map(|unit| entry.settings.stand_in(unit.is_body));
                     left.iter()
                         .try_for_each(|it| self.search.check(it.as_bytes(), at, "[Install]"))?;
@@ -208,7 +207,7 @@ impl Split<'_> {
         }
         if !sealed.is_empty() {
             let to = match entry.unit() {
-                _ if !entry.replaces || download.is_some() => Target::Append,
+                _ if !is_whole => Target::Append,
                 Some(_) => Target::Unit,
                 None => Target::File,
             };

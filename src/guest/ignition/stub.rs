@@ -9,6 +9,7 @@ use zeroize::Zeroizing;
 use crate::format::fill::{Clear, FOLDER, PENDING, TICKET, UNITS};
 use crate::format::report;
 use crate::format::ticket::{AgentDownload, NodeOptions, Ticket};
+use crate::guest::stub::without_comments;
 
 /// The chart's guard knows a stub by its start, as it cannot parse a Secret.
 fn start() -> String {
@@ -68,8 +69,10 @@ fn assemble(clear: &Clear, ticket: &str, ours: Vec<(String, String)>) -> Zeroizi
     let order = [("Wants", &clear.after), ("After", &clear.after), ("Before", &clear.before)]
         .map(|(key, units)| units.iter().map(|unit| format!("{key}={unit}\n")).collect::<String>());
     let hold = without_comments(include_str!("../../../systemd/ignition/bootseal-fill.service"))
+        .collect::<String>()
         .replace("\n[Service]", &format!("{}\n[Service]", order.concat()));
-    let finish = without_comments(include_str!("../../../systemd/ignition/bootseal-agent.service"));
+    let finish = without_comments(include_str!("../../../systemd/ignition/bootseal-agent.service"))
+        .collect::<String>();
     let own = UNITS.into_iter().zip([hold, finish]);
     units.extend(own.map(|(name, text)| json!({"name": name, "enabled": true, "contents": text})));
     config.insert("systemd".into(), json!({"units": units}));
@@ -85,11 +88,6 @@ fn assemble(clear: &Clear, ticket: &str, ours: Vec<(String, String)>) -> Zeroizi
 
 fn take(object: &mut Map<String, Value>, key: &str) -> Value {
     object.remove(key).unwrap_or_default()
-}
-
-/// They are for whoever reads the source, and would ride along in every stub.
-fn without_comments(text: &str) -> String {
-    text.split_inclusive('\n').filter(|line| !line.trim_start().starts_with("# ")).collect()
 }
 
 /// `az` takes custom data for Latin-1.
@@ -109,6 +107,7 @@ fn launcher(Ticket { claim, node, .. }: &Ticket) -> String {
     let seconds =
         |set: Option<Duration>, default| set.map_or(default, |it| it.as_secs()).to_string();
     without_comments(include_str!("../../../systemd/ignition/launch"))
+        .collect::<String>()
         .replace("@REPORT@", &report::start(Some(&claim.name), claim.pin.map(|pin| pin.generation)))
         .replace("@SHA256@", &node.agent.as_ref().map(AgentDownload::sha256).unwrap_or_default())
         .replace("@BOOT_DEADLINE@", &seconds(node.boot_deadline, 180))

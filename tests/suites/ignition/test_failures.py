@@ -7,7 +7,7 @@ import pytest
 from support import configs, servers
 from support.emulator import RELEASED_AGENT
 from support.guest import AGENT
-from support.ignition import FLAG, describe
+from support.ignition import FLAG, describe, download_from
 from support.judge import ALL_RIGHTS, last_report
 from support.payloads import CANARY
 
@@ -74,12 +74,7 @@ def test_a_wrong_agent_is_never_installed_and_the_right_one_heals_it(new_machine
     served = bytearray(agent)
     served[-1] ^= 1
     with servers.web(served) as server:
-        download = [
-            "--agent-url",
-            server.guest_url,
-            "--agent-sha256",
-            hashlib.sha256(agent).hexdigest(),
-        ]
+        download = download_from(server.guest_url)
         machine = new_machine(azure.seal(configs.small(), *download), azure, agent=None)
         machine.fabric.forward(server.server_port)
         machine.start()

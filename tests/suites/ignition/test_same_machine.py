@@ -1,12 +1,11 @@
 """The plain config is the oracle."""
 
-import hashlib
 import json
 
 import pytest
 from support import configs, servers
 from support.guest import AGENT
-from support.ignition import describe, peer, readable
+from support.ignition import describe, download_from, peer, readable
 from support.judge import last_report, reports
 from support.payloads import CANARY
 
@@ -32,9 +31,8 @@ def test_a_stock_image_ends_as_the_same_machine_on_two_boots(new_machine, azure,
 
     agent = AGENT.read_bytes()
     with servers.web(agent, [503]) as server:
-        digest = hashlib.sha256(agent).hexdigest()
         url = f"{server.guest_url}/agent?sig=a[1]"
-        stub = azure.seal(config, "--agent-url", url, "--agent-sha256", digest)
+        stub = azure.seal(config, *download_from(url))
         assert stub.isascii() and CANARY not in readable(stub) and "PRIVATE" not in readable(stub)
         machine = new_machine(stub, azure, agent=None)
         machine.fabric.forward(server.server_port)
@@ -50,12 +48,7 @@ def test_fedora_coreos_fills_late_and_reboots_once(new_machine, azure):
     plain.boot()
     agent = AGENT.read_bytes()
     with servers.web(agent) as server:
-        download = [
-            "--agent-url",
-            server.guest_url,
-            "--agent-sha256",
-            hashlib.sha256(agent).hexdigest(),
-        ]
+        download = download_from(server.guest_url)
         machine = new_machine(
             azure.seal(configs.small(), *download), azure, coreos=True, agent=None
         )

@@ -5,6 +5,7 @@ Debian's real Ignition writes the root, which then boots with a read-only /usr a
 
 import base64
 import gzip
+import hashlib
 import json
 import re
 import stat
@@ -15,6 +16,7 @@ from pathlib import Path
 
 from support.compare import files
 from support.emulator import CACHE
+from support.guest import AGENT
 from support.isolation import assert_isolated
 from support.machine import Machine
 from support.payloads import CANARY
@@ -85,6 +87,11 @@ def peer(*arguments, stdin=b""):
     done = subprocess.run([PEER, *arguments], input=stdin, capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
     return done.stdout
+
+
+def download_from(url):
+    """The options of `seal` that name this build's agent."""
+    return ["--agent-url", url, "--agent-sha256", hashlib.sha256(AGENT.read_bytes()).hexdigest()]
 
 
 def run_ignition(config, root):
