@@ -6,9 +6,8 @@
 //! | Feature | Module | For |
 //! |---|---|---|
 //! | `publish` | `publish` | Sealing, updating, revoking, sweeping and provisioning |
-//! | `node` | `node` | Fetching, and the hand-off to cloud-init |
+//! | `node` | `node` | Fetching and deleting, as a machine does |
 //! | `emulator` | `emulator` | Tests without Azure |
-//! | `controller` | `controller` | Cluster API; not among the defaults |
 //!
 //! Turn the default features off to take only one of these.
 
@@ -20,16 +19,20 @@ pub mod azure;
 #[doc(hidden)]
 pub mod cli;
 #[cfg(feature = "controller")]
-pub mod controller;
+mod controller;
 #[cfg(feature = "emulator")]
 pub mod emulator;
 mod explain;
 #[cfg_attr(not(feature = "node"), allow(dead_code))]
 mod files;
 mod format;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod guest;
 mod net;
 #[cfg(feature = "node")]
+#[cfg_attr(not(feature = "agent"), allow(dead_code, unused_imports))]
 pub mod node;
 pub mod policy;
 #[cfg(feature = "publish")]

@@ -16,7 +16,7 @@ mod client;
 mod inspector;
 mod job;
 mod kind;
-mod kubeadm;
+pub(crate) mod kubeadm;
 mod leader;
 mod metrics;
 mod names;
@@ -27,7 +27,7 @@ mod policy;
 mod queue;
 mod reconcile;
 mod server;
-mod signer;
+pub(crate) mod signer;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -52,7 +52,7 @@ pub use client::Error;
 pub use inspector::serve_inspections;
 pub use names::NamePattern;
 pub use signer::SignerOptions;
-pub use uninstall::{Uninstalled, uninstall};
+pub use uninstall::uninstall;
 
 use self::cache::Cache;
 use self::certificate::Certificate;

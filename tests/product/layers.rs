@@ -17,7 +17,7 @@ const ROWS: &[&[&str]] = &[
     &["settings"],
     &["node", "publish", "emulator"],
     &["controller", "terraform"],
-    &["cli"],
+    &["cli", "fuzzing"],
 ];
 
 /// The module behind a path that starts at `crate::`, through what `lib.rs` re-exports.

@@ -11,7 +11,7 @@ mod kubelets;
 mod leaves;
 mod profile;
 mod secrets;
-mod x509;
+pub(crate) mod x509;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
