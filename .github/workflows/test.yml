@@ -20,7 +20,7 @@ jobs:
       matrix:
         # `recordings` is not here: its files are not part of the project.
         # Nor is `external-ca`, whose nodes need a host with cgroup v1.
-        steps: [lint unit handoff advisories, boot-all, vm, sdk guide desktop, terraform, packages, kubernetes, cluster-api]
+        steps: [lint unit handoff advisories, boot-all, vm, sdk guide desktop, terraform, packages, kubernetes, cluster-api, ignition trial]
     steps:
       - uses: actions/checkout@11bd71901bbe5b1630ceea73d27597364c9af683 # v4.2.2
         with:

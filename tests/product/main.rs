@@ -13,7 +13,6 @@ mod fleet;
 mod format;
 mod ignition;
 mod layers;
-mod live;
 mod logins;
 mod networks;
 mod payloads;

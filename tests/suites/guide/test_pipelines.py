@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import yaml
 from support import azure_cli
-from support.emulator import CACHE, PROGRAMS, REPOSITORY
+from support.emulator import PROGRAMS, REPOSITORY
 
 PAYLOAD = "#cloud-config\nruncmd:\n  - kubeadm join --token {}\n"
 FIRST, SECOND = "abcdef.0123456789abcdef", "ghijkl.9876543210ghijkl"
@@ -80,13 +80,8 @@ def desk(azure, tmp_path):
 
 
 def test_bicep_deploys_a_pool_and_the_runbook_replaces_its_leaked_stub(desk):
-    desk.env |= azure_cli.environment(desk.azure, desk.folder / "az", "operator") | {
-        "AZURE_BICEP_USE_BINARY_FROM_PATH": "true",
-        "CONDA_PREFIX": str(CACHE / "bicep"),
-        "DOTNET_ROOT": str(CACHE / "bicep/lib/dotnet"),
-        "DOTNET_ROLL_FORWARD": "Major",
-        "DOTNET_LTTNG": "0",
-        "AZURE_BICEP_CHECK_VERSION": "false",
+    desk.env |= azure_cli.environment(desk.azure, desk.folder / "az", "operator") | azure_cli.BICEP
+    desk.env |= {
         "IMAGE": "image",
         "SUBNET": "subnet",
         "SSH_KEY": "ssh-ed25519 AAAA",

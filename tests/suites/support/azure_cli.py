@@ -5,16 +5,29 @@ import os
 import subprocess
 from pathlib import Path
 
+from support.emulator import CACHE
 from support.isolation import assert_isolated
 
+BICEP = {
+    "AZURE_BICEP_USE_BINARY_FROM_PATH": "true",
+    "AZURE_BICEP_CHECK_VERSION": "false",
+    "CONDA_PREFIX": str(CACHE / "bicep"),
+    "DOTNET_ROOT": str(CACHE / "bicep/lib/dotnet"),
+    "DOTNET_ROLL_FORWARD": "Major",
+    "DOTNET_LTTNG": "0",
+}
 
-def environment(azure, folder, principal):
-    """Returns the variables under which `az` is on the PATH and logged in as `principal`."""
+
+def environment(azure, folder, principal, arm=None, roots=None):
+    """Returns the variables under which `az` is on the PATH and logged in as `principal`.
+
+    `arm` is a stand-in before the emulator's Resource Manager, and `roots` trusts both.
+    """
     assert_isolated()
     folder = Path(folder)
     (folder / "bin").mkdir(parents=True)
     (folder / "bin/az").symlink_to(os.environ["BOOTSEAL_TEST_AZ"])
-    arm = azure.variables["BOOTSEAL_ARM_ENDPOINT"]
+    arm = arm or azure.variables["BOOTSEAL_ARM_ENDPOINT"]
     (folder / "config").write_text(
         "[cloud]\nname = emulator\n[core]\ncollect_telemetry = no\nsurvey_message = no\n"
         "login_experience_v2 = off\n"
@@ -37,7 +50,7 @@ def environment(azure, folder, principal):
         "AZURE_POD_IDENTITY_AUTHORITY_HOST": azure.imds,
         # It is installed without bytecode, and some of its docstrings have bad escapes.
         "PYTHONWARNINGS": "ignore::SyntaxWarning",
-        "REQUESTS_CA_BUNDLE": str(azure.ca_file),
+        "REQUESTS_CA_BUNDLE": str(roots or azure.ca_file),
     }
     azure.set_principal(principal, attached=True)
     identity = (
