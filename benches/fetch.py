@@ -20,6 +20,8 @@ from support.emulator import PROGRAMS, Emulator
 
 PEERS = Path(__file__).with_name("peers")
 SYSTEM_TRUST = Path("/etc/ssl/certs/ca-certificates.crt")
+# Milliseconds for a request, a connection and a TLS handshake. TLS 1.2 takes two round trips.
+DELAYS = [(0, 0, 0), (20, 0, 0), (20, 20, 20), (20, 20, 40)]
 RUNS = {"bootseal-agent": 41, "curl": 15, "curl --parallel": 15, "Python SDK": 7, "Azure CLI": 2}
 
 
@@ -28,7 +30,7 @@ def fetch(folder: Path) -> None:
     (folder / "hosts").write_text("127.0.0.1 localhost emulator.vault.test\n")
     subprocess.run(["mount", "--bind", folder / "hosts", "/etc/hosts"], check=True)
     with Emulator(port=443, domain="vault.test", throttling=False) as azure:
-        header = ["Chunks", "Latency", "Floor", *RUNS, "Fastest peer / agent"]
+        header = ["Chunks", "Request", "Connection", "TLS", "Floor", *RUNS, "Fastest peer / agent"]
         table("Start to verified payload, median ms", header, rows(azure, folder))
 
 
@@ -65,8 +67,8 @@ def rows(azure: Emulator, folder: Path) -> Iterator[list[object]]:
             "Python SDK": [os.environ["BOOTSEAL_TEST_SDK_PYTHON"], PEERS / "sdk.py", *job],
             "Azure CLI": [PEERS / "az.sh", *job],
         }
-        for latency in (0, 20):
-            azure.configure(latency_ms=latency)
+        for request, connection, tls in DELAYS:
+            azure.configure(latency_ms=request, connect_ms=connection, handshake_ms=tls)
             times: dict[str, list[float]] = {name: [] for name in RUNS}
             for turn in range(max(RUNS.values()) + 1):
                 for name in (name for name, runs in RUNS.items() if turn <= runs):
@@ -75,5 +77,8 @@ def rows(azure: Emulator, folder: Path) -> Iterator[list[object]]:
                     assert output.read_bytes() == payload
             # The first turn only warms the caches.
             ours, *peers = (statistics.median(runs[1:]) for runs in times.values())
-            yield [chunks, latency, 2 * latency, ours, *peers, f"{min(peers) / ours:.1f}x"]
-        azure.configure(latency_ms=0)
+            # The token's request and the vault's handshake can overlap, and nothing else can.
+            floor = connection + max(request, tls) + request
+            ratio = f"{min(peers) / ours:.1f}x"
+            yield [chunks, request, connection, tls, floor, ours, *peers, ratio]
+        azure.configure(latency_ms=0, connect_ms=0, handshake_ms=0)

@@ -1,5 +1,7 @@
 //! How the emulated services behave. All of it can be changed while they run.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -26,6 +28,10 @@ pub struct Config {
     pub domain: String,
     /// Milliseconds added to every request.
     pub latency_ms: u64,
+    /// Milliseconds before a new connection is served, as TCP's handshake takes on a network.
+    pub connect_ms: u64,
+    /// Milliseconds added to every TLS handshake.
+    pub handshake_ms: u64,
     /// How long a delete, purge, recovery or vault creation goes on after it reported success.
     pub transition_ms: u64,
     /// How long a new role assignment takes to have an effect.
@@ -56,6 +62,8 @@ impl Default for Config {
         Self {
             domain: "vault.localhost".into(),
             latency_ms: 0,
+            connect_ms: 0,
+            handshake_ms: 0,
             transition_ms: 2000,
             role_delay_ms: 2000,
             clock_ahead_s: 0,
@@ -81,6 +89,11 @@ impl Default for Config {
 }
 
 impl Config {
+    /// How long a client waits before its first request on a connection can arrive.
+    pub(super) fn connection_delay(&self, has_tls: bool) -> Duration {
+        Duration::from_millis(self.connect_ms + if has_tls { self.handshake_ms } else { 0 })
+    }
+
     /// The principal of this name; a new one is detached and has no rights.
     pub fn principal(&mut self, name: &str) -> &mut Principal {
         let known = self.principals.iter().position(|principal| principal.name == name);

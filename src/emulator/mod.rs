@@ -53,7 +53,7 @@ impl Emulator {
         let (ca_pem, tls) = server::certificates(&config.domain).map_err(io::Error::other)?;
         let (secure, plain) = (server::listen(tls_port)?, server::listen(metadata_port)?);
         let (tls_port, metadata_port) = (secure.local_addr()?.port(), plain.local_addr()?.port());
-        let world = Arc::new(World::new(config));
+        let world = Arc::new(World::new(config, true));
         let mut servers = JoinSet::new();
         servers.spawn(server::accept(Arc::clone(&world), secure, Some(tls)));
         servers.spawn(server::accept(Arc::clone(&world), plain, None));
@@ -62,7 +62,7 @@ impl Emulator {
 
     /// Serves [`Emulator::network`] alone, without sockets, so it works under a paused clock.
     pub fn in_memory(config: Config) -> Self {
-        let world = Arc::new(World::new(config));
+        let world = Arc::new(World::new(config, false));
         Self { world, tls_port: 443, metadata_port: 9, ca_pem: None, _servers: JoinSet::new() }
     }
 

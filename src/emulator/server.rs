@@ -67,6 +67,8 @@ pub async fn accept(world: Arc<World>, listener: TcpListener, tls: Option<TlsAcc
         let (world, tls) = (Arc::clone(&world), tls.clone());
         connections.spawn(async move {
             socket.set_nodelay(true)?;
+            let delay = world.lock().config.connection_delay(tls.is_some());
+            world.wait(delay).await;
             match tls {
                 Some(tls) => serve(&world, tls.accept(socket).await?, "https").await,
                 None => serve(&world, socket, "http").await,

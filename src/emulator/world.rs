@@ -58,23 +58,41 @@ pub struct State {
     epoch: (Duration, Instant),
 }
 
-pub struct World(Mutex<State>);
+pub struct World {
+    state: Mutex<State>,
+    has_sockets: bool,
+}
 
 impl World {
-    pub fn new(config: Config) -> Self {
+    pub fn new(config: Config, has_sockets: bool) -> Self {
         let wall = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        Self(Mutex::new(State {
+        let state = Mutex::new(State {
             config,
             tokens: Tokens::new(),
             vaults: HashMap::new(),
             resources: Resources::default(),
             requests: Vec::new(),
             epoch: (wall, Instant::now()),
-        }))
+        });
+        Self { state, has_sockets }
     }
 
     pub fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+        self.state.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+    }
+
+    /// tokio's timer is up to 2 ms late, which a benchmark would blame on the client. Without
+    /// sockets the clock may be paused, and only that timer will do.
+    pub async fn wait(&self, delay: Duration) {
+        let end = std::time::Instant::now() + delay;
+        let exact = delay.min(Duration::from_millis(if self.has_sockets { 2 } else { 0 }));
+        if delay > exact {
+            tokio::time::sleep(delay - exact).await;
+        }
+        if !exact.is_zero() {
+            let rest = move || std::thread::sleep(end - std::time::Instant::now());
+            drop(tokio::task::spawn_blocking(rest).await);
+        }
     }
 
     pub async fn handle(&self, request: Request) -> Outcome {
@@ -101,9 +119,7 @@ impl World {
             fault.map_or((Action::DelayMs(0), false), |f| (f.action, f.after_effect));
         let early = after_effect.then(|| self.lock().serve(service, &request));
         let delay = latency + if let Action::DelayMs(extra) = action { extra } else { 0 };
-        if delay > 0 {
-            tokio::time::sleep(Duration::from_millis(delay)).await;
-        }
+        self.wait(Duration::from_millis(delay)).await;
         let answer = match action {
             Action::DelayMs(_) => early.unwrap_or_else(|| self.lock().serve(service, &request)),
             Action::Stall => std::future::pending().await,
@@ -161,7 +177,7 @@ impl State {
                 Some(claims)
                     if request.method == "GET" || claims.oid == principal_id("operator") =>
                 {
-                    resources.admit(claims.oid, &turn).and_then(|()| resources.answer(&turn))
+                    Ok(resources.answer(claims.oid, &turn))
                 }
                 Some(_) => Err(Answer::error(403, "AuthorizationFailed", "Only `operator` may.")),
                 None => Err(Answer::error(401, "InvalidAuthenticationToken", "It is not valid.")),

@@ -77,7 +77,7 @@ pub enum Route {
     Environment,
 }
 
-/// reqwest, without redirects, built on first use and off the runtime's thread.
+/// reqwest, without redirects, built on first use.
 #[derive(Debug)]
 pub struct Http {
     route: Route,
@@ -105,13 +105,7 @@ impl Http {
         let broken = |error: &dyn std::fmt::Display| Fault::new(Kind::Rejected, error.to_string());
         self.client
             .get_or_try_init(|| async {
-                let tls = match self.roots.clone() {
-                    None => tls::client(None),
-                    roots => tokio::task::spawn_blocking(|| tls::client(roots))
-                        .await
-                        .map_err(|error| broken(&error))?,
-                };
-                let tls = tls.map_err(|error| broken(&error))?;
+                let tls = tls::client(self.roots.clone()).map_err(|error| broken(&error))?;
                 let builder = reqwest::Client::builder()
                     .tls_backend_preconfigured(tls)
                     .redirect(reqwest::redirect::Policy::none())

@@ -1,9 +1,11 @@
 //! Cryptography and trust for every TLS connection.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
-use rustls::RootCertStore;
-use rustls::pki_types::CertificateDer;
+use rustls::client::WebPkiServerVerifier;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
 /// The cipher suites and random source of every TLS connection.
 pub fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
@@ -24,17 +26,69 @@ pub fn system_roots() -> &'static [CertificateDer<'static>] {
 
 /// A client that trusts the system's roots and `extra`; or, without `extra`, nothing at all.
 ///
-/// It reads files, so it belongs off the runtime's thread.
-pub fn client(
-    extra: Option<Vec<CertificateDer<'static>>>,
-) -> Result<rustls::ClientConfig, rustls::Error> {
-    let mut store = RootCertStore::empty();
-    if let Some(extra) = extra {
-        store.add_parsable_certificates(system_roots().iter().cloned().chain(extra));
+/// The roots load in the background, while the first connection is on its way.
+pub fn client(extra: Option<Vec<CertificateDer<'static>>>) -> Result<rustls::ClientConfig, Error> {
+    let builder = rustls::ClientConfig::builder_with_provider(crypto())
+        .with_safe_default_protocol_versions()?;
+    let Some(extra) = extra else {
+        return Ok(builder.with_root_certificates(RootCertStore::empty()).with_no_client_auth());
+    };
+    let verifier = Arc::new(Deferred { extra, standard: OnceLock::new() });
+    let loading = Arc::clone(&verifier);
+    tokio::task::spawn_blocking(move || drop(loading.standard()));
+    Ok(builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth())
+}
+
+/// rustls's own verifier, which is built only by the time that a certificate needs it.
+#[derive(Debug)]
+struct Deferred {
+    extra: Vec<CertificateDer<'static>>,
+    /// `None` if there is no root at all.
+    standard: OnceLock<Option<Arc<WebPkiServerVerifier>>>,
+}
+
+impl Deferred {
+    fn standard(&self) -> Result<&WebPkiServerVerifier, Error> {
+        let built = self.standard.get_or_init(|| {
+            let mut store = RootCertStore::empty();
+            store.add_parsable_certificates(system_roots().iter().chain(&self.extra).cloned());
+            WebPkiServerVerifier::builder_with_provider(store.into(), crypto()).build().ok()
+        });
+        built.as_deref().ok_or(CertificateError::UnknownIssuer.into())
     }
-    let builder = rustls::ClientConfig::builder_with_provider(crypto());
-    Ok(builder
-        .with_safe_default_protocol_versions()?
-        .with_root_certificates(store)
-        .with_no_client_auth())
+}
+
+impl ServerCertVerifier for Deferred {
+    fn verify_server_cert(
+        &self,
+        own: &CertificateDer,
+        intermediates: &[CertificateDer],
+        name: &ServerName,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        self.standard()?.verify_server_cert(own, intermediates, name, ocsp, now)
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.standard()?.verify_tls12_signature(message, certificate, signature)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.standard()?.verify_tls13_signature(message, certificate, signature)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        crypto().signature_verification_algorithms.supported_schemes()
+    }
 }

@@ -116,3 +116,23 @@ async fn the_national_clouds_work_from_the_vaults_url_alone() {
         assert_eq!(Fetcher::new(&network, &elsewhere).err().unwrap().kind(), Kind::Misdirected);
     }
 }
+
+#[tokio::test]
+async fn a_trusted_certificate_for_another_name_is_refused() {
+    let desk = Desk::new();
+    let suffix = desk.azure.vault().to_string().replace("https://emulator.vault", "other");
+    let mut list = desk.command("bootseal list --vault emulator --deadline 0s");
+    let ran = crate::programs::run(list.env("BOOTSEAL_VAULT_SUFFIX", suffix), b"").await;
+    ran.fails(78, "is not trusted (invalid peer certificate: certificate not valid for name");
+}
+
+/// Only a lower bound, which no load on the machine can break.
+#[tokio::test]
+async fn the_emulator_delays_a_connection_and_its_handshake() {
+    let desk = Desk::new();
+    desk.ok("bootseal seal payload --output stub").await;
+    desk.azure.configure(|config| (config.connect_ms, config.handshake_ms) = (300, 400));
+    let began = std::time::Instant::now();
+    desk.ok("bootseal-agent fetch --ticket stub --output -").await;
+    assert!(began.elapsed().as_millis() >= 700);
+}

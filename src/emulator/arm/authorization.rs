@@ -13,13 +13,14 @@ use crate::emulator::secrets::Turn;
 
 const VAULTS: &str = "Microsoft.KeyVault/vaults/";
 /// The GUID, name and data actions of each built-in role that it knows.
-const BUILT_IN: [(&str, &str, &[&str]); 3] = [
+const BUILT_IN: [(&str, &str, &[&str]); 4] = [
     (
         "4633458b-17de-408a-b874-0445c86b69e6",
         "Key Vault Secrets User",
         &["secrets/getSecret/action", "secrets/readMetadata/action"],
     ),
     ("b86a8fe4-44ce-4948-aee5-eccb2c155cd7", "Key Vault Secrets Officer", &["secrets/*"]),
+    ("14b46e9e-c2b7-41b4-b07b-48a6ebf60603", "Key Vault Crypto Officer", &["keys/*"]),
     ("acdd72a7-3385-48ef-bd42-f606fba81ae7", "Reader", &[]),
 ];
 

@@ -67,27 +67,26 @@ impl Resources {
         self.authorization.grants(vault, principal, right, turn)
     }
 
-    /// Azure's token buckets. A refused request takes nothing from them.
-    pub fn admit(&mut self, principal: Uuid, turn: &Turn) -> Result<(), Answer> {
-        let (kind, size, per_second) = match turn.request.method.as_str() {
-            "GET" => ("reads", 250, 25),
-            "DELETE" => ("deletes", 200, 10),
-            _ => ("writes", 200, 10),
+    /// Answers within Azure's token buckets. A refused request takes nothing from them.
+    pub fn answer(&mut self, principal: Uuid, turn: &Turn) -> Answer {
+        let (header, size, per_second) = match turn.request.method.as_str() {
+            "GET" => ("x-ms-ratelimit-remaining-subscription-reads", 250, 25),
+            "DELETE" => ("x-ms-ratelimit-remaining-subscription-deletes", 200, 10),
+            _ => ("x-ms-ratelimit-remaining-subscription-writes", 200, 10),
         };
-        let (interval, full) = (
-            Duration::from_secs(1) / per_second,
-            self.buckets.entry((principal, kind)).or_default(),
-        );
-        let after = turn.now.max(*full) + interval;
-        if after > turn.now + interval * size && turn.config.throttling {
+        let interval = Duration::from_secs(1) / per_second;
+        let full = self.buckets.entry((principal, header)).or_default();
+        let (after, when_empty) = (turn.now.max(*full) + interval, turn.now + interval * size);
+        if after > when_empty && turn.config.throttling {
             let refusal = Answer::error(429, "SubscriptionRequestsThrottled", "Too many requests.");
-            return Err(refusal.with("retry-after", "1"));
+            return refusal.with("retry-after", "1");
         }
-        *full = after.min(turn.now + interval * size);
-        Ok(())
+        *full = after.min(when_empty);
+        let remaining = (when_empty - *full).as_millis() / interval.as_millis();
+        self.route(turn).unwrap_or_else(|refusal| refusal).with(header, remaining.to_string())
     }
 
-    pub fn answer(&mut self, turn: &Turn) -> Reply {
+    fn route(&mut self, turn: &Turn) -> Reply {
         let Turn { config, request, .. } = *turn;
         let version = request.query("api-version");
         let version =
