@@ -94,7 +94,7 @@ settings! {
     cloud: Cloud = str::parse, "CLOUD", [Operator];
     /// A private cloud's Resource Manager
     arm_endpoint: Url = endpoint, "URL", [Operator];
-    /// How long a command may keep trying, such as 90s [default: 2m; agent: 3m, and 1h for `run`]
+    /// How long a command may keep trying, such as 90s [default: 2m, and 15m for `provision`; agent: 3m, and 1h for `run`]
     deadline: Duration = duration, "TIME", [Node, Operator];
     /// How long the boot waits for its payload before it goes on without [default: 3m]
     boot_deadline: Duration = duration, "TIME", [Node];
@@ -130,7 +130,7 @@ pub(crate) fn environment(name: &str) -> Result<Cloud, Invalid> {
 }
 
 /// Reads a length of time, such as `90s`, `10m` or `7d`.
-pub fn duration(text: &str) -> Result<Duration, Invalid> {
+pub(crate) fn duration(text: &str) -> Result<Duration, Invalid> {
     const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
     // To humantime a capital M is a month, but people who type it mean minutes as often.
     let parsed = humantime::parse_duration(text).ok().filter(|_| !text.contains('M'));
@@ -139,7 +139,7 @@ pub fn duration(text: &str) -> Result<Duration, Invalid> {
 }
 
 /// Reads a PEM file of trust roots.
-pub fn read_roots(path: &Path) -> Result<Roots, Error> {
+pub(crate) fn read_roots(path: &Path) -> Result<Roots, Error> {
     let fail = |why: String| Error { origin: format!("CA file {}", path.display()), why };
     let bytes = std::fs::read(path).map_err(|error| fail(error.to_string()))?;
     Roots::from_pem(&bytes).map_err(|error| fail(error.to_string()))

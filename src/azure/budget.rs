@@ -103,7 +103,7 @@ impl Tries<'_> {
         (self.failures, self.streak) = (0, None);
     }
 
-    pub fn can_heal(&self, fault: &Fault) -> bool {
+    pub fn is_retried(&self, fault: &Fault) -> bool {
         patience(self.budget.side, self.call, fault.kind) != Patience::None
     }
 
@@ -127,7 +127,7 @@ impl Tries<'_> {
             target: self.target.clone(),
             side: self.budget.side,
             waited: now - self.began,
-            can_heal: patience == Patience::ToDeadline,
+            may_pass: patience == Patience::ToDeadline,
         }));
         if now >= end {
             return Err(error);

@@ -29,13 +29,13 @@ pub(super) struct Details {
     pub target: Target,
     pub side: Side,
     pub waited: Duration,
-    pub can_heal: bool,
+    pub may_pass: bool,
 }
 
 impl Error {
     /// A failure that no retry can mend.
     pub(crate) fn permanent(target: Target, side: Side, fault: Fault) -> Self {
-        Self(Box::new(Details { fault, target, side, waited: Duration::ZERO, can_heal: false }))
+        Self(Box::new(Details { fault, target, side, waited: Duration::ZERO, may_pass: false }))
     }
 
     /// The cause.
@@ -55,7 +55,7 @@ impl Error {
 
     /// Whether only the deadline ended it, so that the same call can succeed later.
     pub fn may_pass(&self) -> bool {
-        self.0.can_heal
+        self.0.may_pass
     }
 
     /// Whether it failed at the metadata or login service, before the vault was asked.
@@ -67,6 +67,10 @@ impl Error {
     #[cfg(feature = "publish")]
     pub(crate) fn is_of_storage(&self) -> bool {
         self.0.target == Target::Storage
+    }
+
+    fn has_code(&self, code: &str) -> bool {
+        self.0.fault.detail.split([' ', ':']).nth(1) == Some(code)
     }
 
     fn vault_name(&self) -> &str {
@@ -112,6 +116,7 @@ impl fmt::Display for Error {
             Kind::PrivateOnly => write!(f, "{it} takes requests only through a private endpoint"),
             Kind::Disabled => write!(f, "the secret is disabled in {it}"),
             Kind::Forbidden => write!(f, "{it} forbids the request"),
+            Kind::NotFound if self.has_code("KeyNotFound") => write!(f, "the key is not in {it}"),
             Kind::NotFound if matches!(target, Target::Vault(_)) => {
                 write!(f, "the secret is not in {it}")
             }
@@ -220,6 +225,15 @@ impl Explain for Error {
             ),
             Kind::Forbidden if matches!(target, Target::Vault(_)) => {
                 "purge protection or an Azure Policy applies; a policy may want --ttl".into()
+            }
+            Kind::Forbidden if self.has_code("RequestDisallowedByPolicy") => {
+                "make a vault that the policy allows, and adopt it with --vault".into()
+            }
+            Kind::Forbidden if fault.detail.contains("Microsoft.Compute") => {
+                "`status` needs a role such as Virtual Machine Contributor on the machines".into()
+            }
+            Kind::NotFound if self.has_code("KeyNotFound") => {
+                format!("if it was deleted: `az keyvault key recover --vault-name {vault} -n NAME`")
             }
             Kind::Forbidden => {
                 "provisioning needs Owner, or Contributor and User Access Administrator".into()

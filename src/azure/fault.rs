@@ -87,7 +87,7 @@ fn vault_kind(status: u16, code: &str, inner: &str) -> Kind {
         (403, _, "ForbiddenByConnection") => Kind::PrivateOnly,
         (403, _, "SecretDisabled") => Kind::Disabled,
         (403, ..) => Kind::Forbidden,
-        (404, "SecretNotFound", _) => Kind::NotFound,
+        (404, "SecretNotFound" | "KeyNotFound", _) => Kind::NotFound,
         (409, _, "ObjectIsBeingDeleted") => Kind::BeingDeleted,
         (409, _, "ObjectIsDeletedButRecoverable") => Kind::SoftDeleted,
         (409, ..) => Kind::Settling,
@@ -111,6 +111,7 @@ fn resource_manager_kind(status: u16, code: &str) -> Kind {
         (_, "RoleAssignmentExists" | "VaultAlreadyExists" | "RoleDefinitionHasAssignments") => {
             Kind::Exists
         }
+        (_, "RoleDefinitionWithSameNameExists") => Kind::Exists,
         (403, _) => Kind::Forbidden,
         _ => Kind::Rejected,
     }

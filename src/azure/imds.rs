@@ -56,7 +56,7 @@ impl Metadata {
         let mut tries = budget.tries(crate::net::retry::Call::Read, super::error::Target::Metadata);
         let compute: serde_json::Value = loop {
             let query = [("api-version", "2021-02-01")];
-            match self.get::<serde_json::Value>("instance/compute", &query).await {
+            match self.get::<serde_json::Value>("instance/compute", &query, tries.timeout()).await {
                 Ok(compute) if compute.get("vmScaleSetName").is_some() => break compute,
                 Ok(_) => tries.after(Fault::new(Kind::Garbled, "no vmScaleSetName")).await?,
                 Err(fault) => tries.after(fault).await?,
@@ -82,12 +82,13 @@ impl Metadata {
         &self,
         path: &str,
         query: &[(&str, &str)],
+        timeout: Duration,
     ) -> Result<T, Fault> {
         let mut url = self.url(path);
         url.query_pairs_mut().extend_pairs(query);
         let mut request = Request::new(url, Method::Get);
         request.insert_header("metadata", "true");
-        let answer = exchange(&*self.wire, &request, attempt_timeout(0), MAX_ANSWER).await;
+        let answer = exchange(&*self.wire, &request, timeout, MAX_ANSWER).await;
         answer
             .and_then(|response| successful(Service::Metadata, response))
             .and_then(|ok| ok.body().json().map_err(|_| Fault::new(Kind::Garbled, "not its JSON")))
@@ -123,7 +124,9 @@ impl TokenCredential for ManagedIdentity {
         };
         let mut query = vec![("api-version", "2018-02-01"), ("resource", resource)];
         query.extend(id.as_deref().map(|id| (parameter, id)));
-        let token: Token = self.metadata.get("identity/oauth2/token", &query).await?;
+        // A machine's caller gives its first attempts less.
+        let longest = attempt_timeout(u32::MAX);
+        let token: Token = self.metadata.get("identity/oauth2/token", &query, longest).await?;
         let left = Duration::from_secs(token.expires_in.parse::<u32>().unwrap_or(0).into());
         Ok(AccessToken::new(token.access_token, OffsetDateTime::now_utc() + left))
     }

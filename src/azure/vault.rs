@@ -83,7 +83,7 @@ impl Vault {
         budget: &Budget,
     ) -> Result<Secret, Error> {
         let options = sdk::SecretClientGetSecretOptions {
-            method_options: under(call, budget),
+            method_options: call_options(call, budget),
             secret_version: version.map(Into::into),
             ..Default::default()
         };
@@ -102,8 +102,9 @@ impl Vault {
     }
 
     pub async fn delete(&self, name: &str, budget: &Budget) -> Result<Deletion, Error> {
-        let options =
-            sdk::SecretClientDeleteSecretOptions { method_options: under(Call::Delete, budget) };
+        let options = sdk::SecretClientDeleteSecretOptions {
+            method_options: call_options(Call::Delete, budget),
+        };
         let response = self.client.delete_secret(name, Some(options)).await;
         match response.and_then(|r| r.into_model()).map_err(|e| self.error(e, budget)) {
             Ok(deleted) if is_purgeable(deleted.attributes.as_ref()) => Ok(Deletion::Purgeable),
@@ -117,8 +118,9 @@ impl Vault {
 
     /// Succeeds if there is nothing to purge, unless the secret was deleted a moment ago.
     pub async fn purge(&self, name: &str, call: Call, budget: &Budget) -> Result<(), Error> {
-        let options =
-            sdk::SecretClientPurgeDeletedSecretOptions { method_options: under(call, budget) };
+        let options = sdk::SecretClientPurgeDeletedSecretOptions {
+            method_options: call_options(call, budget),
+        };
         let response = self.client.purge_deleted_secret(name, Some(options)).await;
         match response.map_err(|e| self.error(e, budget)) {
             Err(error) if error.kind() == Kind::NotSupported => Ok(()),
@@ -146,7 +148,7 @@ fn is_purgeable(attributes: Option<&sdk::SecretAttributes>) -> bool {
     level.is_none_or(|level| level.as_ref().contains("Purgeable"))
 }
 
-fn under(call: Call, budget: &Budget) -> ClientMethodOptions<'static> {
+fn call_options(call: Call, budget: &Budget) -> ClientMethodOptions<'static> {
     ClientMethodOptions { context: Context::new().with_value((call, budget.clone())) }
 }
 

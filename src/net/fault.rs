@@ -54,7 +54,7 @@ pub enum Kind {
     Settling,
     /// Another change to the vault is under way, or a deleted vault holds its name.
     Conflict,
-    /// The role assignment or vault name exists already.
+    /// A vault, role or assignment of this name exists already, or the role is still assigned.
     Exists,
     /// The vault has no soft delete, or the VM no boot diagnostics.
     NotSupported,

@@ -67,7 +67,9 @@ pub fn patience(side: Side, call: Call, kind: Kind) -> Patience {
         #[cfg(feature = "publish")]
         Dns if call == Call::FirstWrite => Patience::ToDeadline,
         Dns => seconds(3),
-        // The role that allowed the read is in place; one without the right to delete is meant so.
+        // A role that is new reaches the vault's servers one by one. One that has allowed the
+        // read, and still lacks the right to delete after that, is meant so.
+        NoRole if call.removes() && side == Side::Node => seconds(30),
         NoRole | NoAccessPolicy if call.removes() => Patience::None,
         NoRole => Patience::ToDeadline,
         NoAccessPolicy | Firewall | PrivateOnly if side == Side::Node => Patience::ToDeadline,

@@ -230,7 +230,7 @@ fn garbage(
                 pin.secrets(name).into_iter().map(move |name| Garbage { name, reason })
             });
             let is_long_ago = |at: SystemTime| Some(at + GRACE) <= now;
-            // A head that came later than the chunk's own could have come has replaced that one.
+            // A chunk's own head is written within `ABANDON_AFTER`, so any later head replaced it.
             let was_replaced_long_ago = |chunk: &Marked| {
                 let latest = chunk.entry.changed.map(|at| at + ABANDON_AFTER);
                 written.is_some_and(is_long_ago)

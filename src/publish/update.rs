@@ -101,7 +101,8 @@ impl Publisher {
         }
         let envelope = envelope::seal(payload, &claim.name, &claim.key, Mode::Shared)?;
         (tags.generation, tags.keep) = (Some(envelope.pin.generation), Some(ticket.node.keep));
-        // They are kept an hour apart, so that one is always old enough for a sweep to go by.
+        // The times of earlier heads are kept an hour apart, so that one is always old enough for
+        // a sweep to go by.
         let last = tags.earlier.last().copied();
         if let Some(written) =
             entry.changed.filter(|&at| last.is_none_or(|last| at >= last + GRACE))

@@ -261,8 +261,8 @@ async fn a_refused_purge_is_reported_and_a_refused_delete_is_an_error() {
     let (removal, _) = delete_with(&|config| config.transition_ms = 45_000).await;
     assert_eq!(removal.unwrap().not_purged, None);
 
-    let (removal, requests) = delete_with(&|config| config.principal("node").rights.clear()).await;
-    assert_eq!((removal.unwrap_err().kind(), requests), (Kind::NoRole, 1));
+    let (removal, _) = delete_with(&|config| config.principal("node").rights.clear()).await;
+    assert!(removal.is_err_and(|error| error.kind() == Kind::NoRole && !error.may_pass()));
     let (removal, _) = delete_with(&|config| config.read_only = true).await;
     assert_eq!(removal.unwrap_err().exit(), Exit::TryAgain);
 }
@@ -286,4 +286,23 @@ async fn a_fetch_takes_two_request_latencies_however_many_chunks() {
     let began = Instant::now();
     let outcome: Result<_, ReadError> = cloud.fetch(0, &ticket).await;
     assert_eq!((outcome.unwrap().len(), began.elapsed().as_millis() / 100), (1 << 20, 2));
+}
+
+/// Azure promises its metadata service's answer only within 10 s.
+#[tokio::test(start_paused = true)]
+async fn a_metadata_service_that_is_always_slow_gets_longer_attempts() {
+    let cloud = Cloud::new();
+    let ticket = cloud.seal("data", Mode::OneMachine).await;
+    cloud.always(Service::Metadata, Action::DelayMs(12_000));
+    assert_eq!(cloud.fetch(0, &ticket).await.unwrap(), b"data");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_role_that_has_reached_only_some_of_the_vaults_servers_still_deletes() {
+    let cloud = Cloud::new();
+    let ticket = cloud.seal("data", Mode::OneMachine).await;
+    let (method, action) = (Some("DELETE".into()), refusal(403, "Forbidden", "ForbiddenByRbac"));
+    cloud.script(Fault { method, times: Some(3), action, ..Fault::default() });
+    cloud.machine(0, &ticket).delete(BOOT_DEADLINE).await.unwrap();
+    assert!(cloud.azure.snapshot().is_empty());
 }

@@ -289,11 +289,24 @@ async fn provision_names_a_provider_that_is_not_registered() {
 #[tokio::test]
 async fn a_reader_gets_no_more_for_being_the_identity_of_the_settings() {
     let (desk, reader) = (Desk::new(), resource_id("reader"));
-    let mut provision =
-        desk.command(&format!("bootseal provision -g example-rg --vault boot --reader {reader}"));
-    provision.env("BOOTSEAL_IDENTITY", reader.to_string());
-    let changes = run(&mut provision, b"").await.ok();
+    let provision = async |options: &str, identity: &str| {
+        let line = format!("bootseal provision -g example-rg --vault boot{options}");
+        let identity = bootseal::emulator::client_id(identity).to_string();
+        run(desk.command(&line).env("BOOTSEAL_IDENTITY", identity), b"").await.ok()
+    };
+    let changes = provision(&format!(" --reader {reader}"), "reader").await;
     assert!(changes.contains("reader role for") && !changes.contains("node role for"), "{changes}");
+    assert!(!provision("", "reader").await.contains("node role for"));
+    assert!(provision("", "node").await.contains("node role for identity node"));
+}
+
+#[tokio::test]
+async fn an_identity_in_the_same_group_names_the_subscription() {
+    let desk = Desk::new();
+    let line =
+        format!("bootseal provision -g example-rg --vault boot --identity {}", resource_id("node"));
+    run(desk.command(&line).env_remove("AZURE_SUBSCRIPTION_ID"), b"").await.ok();
+    assert!(desk.azure.snapshot().requests.iter().all(|request| request.path != "/subscriptions"));
 }
 
 #[tokio::test]

@@ -176,3 +176,28 @@ async fn rights_on_the_resource_group_alone_recover_a_deleted_vault() {
     cloud.script(Fault { path: Some("/deletedVaults/".into()), action, ..Fault::default() });
     assert_eq!(verbs(provisioner(&cloud).provision(&wanted()).await)[0], Verb::Recover);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_deleted_role_that_azure_still_shows_is_made_again() {
+    let cloud = Cloud::new();
+    let action = Action::Answer { status: 200, body: json!({"id": "stale"}), retry_after: None };
+    let (method, path) = (Some("GET".into()), Some("roleDefinitions".into()));
+    cloud.script(Fault { method, path, action, ..Fault::default() });
+    provisioner(&cloud).provision(&wanted()).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_by_resource_manager_gets_the_remedy_of_its_cause() {
+    for (path, status, code, remedy) in [
+        ("/vaults/", 403, "RequestDisallowedByPolicy", "adopt it with --vault"),
+        ("/vaults/", 403, "AuthorizationFailed", "User Access Administrator"),
+        ("/vaults/", 409, "VaultAlreadyExists", "list-deleted"),
+        ("roleDefinitions", 409, "RoleDefinitionWithSameNameExists", "az role definition delete"),
+    ] {
+        let cloud = Cloud::new();
+        let (method, action) = (Some("PUT".into()), refusal(status, code, ""));
+        cloud.script(Fault { method, path: Some(path.into()), action, ..Fault::default() });
+        let hint = provisioner(&cloud).provision(&wanted()).await.unwrap_err().hint();
+        assert!(hint.as_ref().is_some_and(|hint| hint.contains(remedy)), "{code}: {hint:?}");
+    }
+}

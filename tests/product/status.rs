@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bootseal::emulator::{Action, Emulator, Fault, RESOURCE_GROUP, SUBSCRIPTION, Service};
-use bootseal::publish::{Fleet, MachineStatus, Selection, Summary, Verdict};
+use bootseal::publish::{Currency, Fleet, MachineStatus, Publisher, Selection, Summary, Verdict};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
@@ -219,4 +219,28 @@ async fn a_vault_that_is_down_costs_only_the_generations() {
         ran.err.contains("cannot tell which generations")
             && ran.ok().contains("aaaaaaaa    retired")
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_login_does_not_use_up_the_short_wait_for_the_vault() {
+    use bootseal::azure::TokenCredential;
+    #[derive(Debug)]
+    struct Slow(std::sync::Arc<dyn TokenCredential>);
+    #[async_trait::async_trait]
+    impl TokenCredential for Slow {
+        async fn get_token(
+            &self,
+            scopes: &[&str],
+            _: Option<azure_core::credentials::TokenRequestOptions<'_>>,
+        ) -> azure_core::Result<azure_core::credentials::AccessToken> {
+            sleep(Duration::from_secs(8)).await;
+            self.0.get_token(scopes, None).await
+        }
+    }
+    let cloud = Cloud::new();
+    vm(&cloud.azure, "a", line("state=retired secrets=kept cause=-"));
+    let login = std::sync::Arc::new(Slow(cloud.azure.credential("operator")));
+    let vault = Publisher::new(&cloud.azure.network(0), &cloud.azure.vault(), login).unwrap();
+    let machines = fleet(&cloud, "operator").with_vault(vault).status(&group()).await.unwrap();
+    assert_eq!(machines[0].currency, Some(Currency::Gone));
 }

@@ -201,7 +201,7 @@ fn entra(network: &Network, set: &Variables) -> Result<ClientOptions, String> {
     cloud.authority_host = authority(network, set)?;
     let origin = cloud.authority_host.parse().map_err(|_| "AZURE_AUTHORITY_HOST is not a URL")?;
     Ok(ClientOptions {
-        transport: Some(Transport::new(Arc::new(Bounded(network.wire(&origin, 0))))),
+        transport: Some(Transport::new(Arc::new(LoginTransport(network.wire(&origin, 0))))),
         retry: RetryOptions::none(),
         cloud: Some(Arc::new(cloud.into())),
         ..Default::default()
@@ -209,10 +209,10 @@ fn entra(network: &Network, set: &Variables) -> Result<ClientOptions, String> {
 }
 
 #[derive(Debug)]
-struct Bounded(Arc<dyn HttpClient>);
+struct LoginTransport(Arc<dyn HttpClient>);
 
 #[async_trait::async_trait]
-impl HttpClient for Bounded {
+impl HttpClient for LoginTransport {
     async fn execute_request(&self, request: &Request) -> azure_core::Result<AsyncRawResponse> {
         let answer = exchange(&*self.0, request, attempt_timeout(2), 256 * 1024).await?;
         let (status, headers, body) = answer.deconstruct();

@@ -7,7 +7,7 @@ use azure_core::http::{ClientMethodOptions, HttpClient, Method, Request};
 use serde::Deserialize;
 use url::Url;
 
-use super::Bounded;
+use super::LoginTransport;
 use super::variables::Variables;
 use crate::azure::Network;
 use crate::net::fault::{Fault, Kind};
@@ -48,7 +48,7 @@ impl Assertion {
                 url.query_pairs_mut().append_pair(name, value);
             }
         }
-        let wire = Arc::new(Bounded(network.wire(&url, 0)));
+        let wire = Arc::new(LoginTransport(network.wire(&url, 0)));
         Ok(Some(Self::Asked { wire, method, url, token: token.into() }))
     }
 }

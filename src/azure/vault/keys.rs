@@ -7,7 +7,7 @@ use std::time::Duration;
 use azure_core::credentials::TokenCredential;
 use azure_security_keyvault_keys::{KeyClient, KeyClientOptions, models as sdk};
 
-use super::{Dispatch, own_error, under};
+use super::{Dispatch, call_options, own_error};
 use crate::azure::budget::Budget;
 use crate::azure::caller::Account;
 use crate::azure::{Error, Network};
@@ -65,8 +65,8 @@ impl Keys {
         Ok(Self { url: url.clone(), client, deadline })
     }
 
-    fn under(&self, call: Call) -> azure_core::http::ClientMethodOptions<'static> {
-        under(call, &Budget::new(Side::Operator, self.deadline))
+    fn call_options(&self, call: Call) -> azure_core::http::ClientMethodOptions<'static> {
+        call_options(call, &Budget::new(Side::Operator, self.deadline))
     }
 
     async fn call<T>(&self, call: impl Future<Output = azure_core::Result<T>>) -> Result<T, Error> {
@@ -91,7 +91,7 @@ impl Keys {
             ..Default::default()
         };
         let options =
-            Some(sdk::KeyClientCreateKeyOptions { method_options: self.under(Call::Write) });
+            Some(sdk::KeyClientCreateKeyOptions { method_options: self.call_options(Call::Write) });
         let made = async {
             self.client.create_key(name, parameters.try_into()?, options).await?.into_model()
         };
@@ -101,7 +101,7 @@ impl Keys {
     pub async fn get(&self, name: &str, version: &str) -> Result<PublicKey, Error> {
         let options = sdk::KeyClientGetKeyOptions {
             key_version: Some(version.into()),
-            method_options: self.under(Call::Read),
+            method_options: self.call_options(Call::Read),
         };
         self.call(async { self.client.get_key(name, Some(options)).await?.into_model() })
             .await
@@ -116,7 +116,7 @@ impl Keys {
         };
         let options = sdk::KeyClientSignOptions {
             key_version: Some(version.into()),
-            method_options: self.under(Call::Read),
+            method_options: self.call_options(Call::Read),
         };
         let signed = async {
             self.client.sign(name, parameters.try_into()?, Some(options)).await?.into_model()

@@ -8,7 +8,7 @@ use azure_core::http::pager::PagerOptions;
 use azure_security_keyvault_secrets::models as sdk;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 
-use super::{Vault, is_purgeable, under};
+use super::{Vault, call_options, is_purgeable};
 use crate::azure::Error;
 use crate::azure::budget::Budget;
 use crate::net::retry::Call;
@@ -91,7 +91,8 @@ impl Vault {
             tags: Some(labels.tags.clone()),
             secret_attributes: labels.attributes(),
         };
-        let options = sdk::SecretClientSetSecretOptions { method_options: under(call, budget) };
+        let options =
+            sdk::SecretClientSetSecretOptions { method_options: call_options(call, budget) };
         let sent =
             async { self.client.set_secret(name, parameters.try_into()?, Some(options)).await };
         sent.await.map(drop).map_err(|error| self.error(error, budget))
@@ -111,7 +112,7 @@ impl Vault {
             tags: Some(labels.tags.clone()),
             secret_attributes: labels.attributes(),
         };
-        let method_options = under(Call::Write, budget);
+        let method_options = call_options(Call::Write, budget);
         let options =
             Some(sdk::SecretClientUpdateSecretPropertiesOptions { method_options, secret_version });
         let sent = async {
@@ -163,7 +164,7 @@ impl Vault {
 }
 
 fn paged(budget: &Budget) -> PagerOptions<'static> {
-    PagerOptions { context: under(Call::List, budget).context, continuation: None }
+    PagerOptions { context: call_options(Call::List, budget).context, continuation: None }
 }
 
 pub fn clock(headers: &Headers) -> Option<SystemTime> {

@@ -28,6 +28,7 @@ Exit codes:
   2    wrong arguments
   65   the payload or stub is unacceptable, and will never work
   66   the secret is gone from the vault
+  69   `status`: a machine's state cannot be known
   74   a local file failed
   75   try again: the cause may pass
   77   the policy forbids it
@@ -41,6 +42,7 @@ Exit codes:
   75   none has failed, and one is still at work
   69   none has failed or is at work, but one's state cannot be known
   66   there is no machine
+  78   the machines cannot be listed
 
 With --vault it also says whose generation is old.";
 

@@ -2,8 +2,11 @@
 
 use std::io::{self, IsTerminal};
 
+use uuid::Uuid;
+
 use crate::publish::{Provision, Provisioned, Provisioner, Verb, vault_name};
 use crate::text::printable;
+use crate::ticket::Identity;
 use crate::{Exit, Failure};
 
 use super::args;
@@ -29,7 +32,9 @@ pub async fn provision(
         provisioner = provisioner.with_deadline(deadline);
     }
 
-    let subscription = match subscription(args.place.subscription)? {
+    let mut identities = context.settings.identity.iter().flatten().chain(&args.reader);
+    let implied = identities.find_map(|it| subscription_of(it, &args.place.resource_group));
+    let subscription = match subscription(args.place.subscription)?.or(implied) {
         Some(id) => id,
         None => provisioner.only_subscription().await?,
     };
@@ -49,9 +54,10 @@ pub async fn provision(
     wanted.writers = args.writer;
     wanted.dry_run = args.dry_run;
     // An identity in a variable or a file is there for sealing. Nobody means to withdraw it, or to
-    // give it more than `--reader` asks for.
-    if !identity_is_a_flag {
-        wanted.nodes.retain(|node| !args.withdraw && !wanted.readers.contains(node));
+    // give it more than the reader role if it has that.
+    wanted.nodes_are_implied = !identity_is_a_flag;
+    if wanted.nodes_are_implied && args.withdraw {
+        wanted.nodes.clear();
     }
     if args.withdraw && wanted.nodes.len() + wanted.readers.len() + wanted.writers.len() == 0 {
         let hint = "pass --identity, --reader or --writer";
@@ -80,6 +86,16 @@ pub async fn provision(
     let heading = if args.dry_run { "dry run: nothing was changed\n" } else { "" };
     context.report(&done, format!("{heading}{}vault    {}\n", changes(&done), done.vault))?;
     Ok(0)
+}
+
+/// The subscription of an identity that is in `group`.
+fn subscription_of(identity: &Identity, group: &str) -> Option<Uuid> {
+    match identity.to_string().split('/').collect::<Vec<_>>()[..] {
+        ["", _, subscription, _, own, ..] if own.eq_ignore_ascii_case(group) => {
+            subscription.parse().ok()
+        }
+        _ => None,
+    }
 }
 
 fn changes(done: &Provisioned) -> String {

@@ -66,7 +66,7 @@ pub struct MachineStatus {
     pub currency: Option<Currency>,
     /// What became of its secrets, in the agent's word.
     pub secrets: Option<String>,
-    /// The agent's words for what is wrong, the most serious first.
+    /// The agent's words for what is wrong. Failures of the payload come first.
     pub causes: Vec<String>,
     /// The cause in full.
     pub detail: Option<String>,

@@ -34,6 +34,8 @@ pub struct Provision {
     pub location: Option<String>,
     /// Machines with one-machine stubs. They may get, delete and purge.
     pub nodes: Vec<Identity>,
+    /// Nobody named `nodes` for this run: they are from the settings for sealing.
+    pub(crate) nodes_are_implied: bool,
     /// Machines with shared stubs. They may only get.
     pub readers: Vec<Identity>,
     /// The principal IDs of those who seal, besides whoever is logged in.
@@ -55,6 +57,7 @@ impl Provision {
             vault: vault.into(),
             location: None,
             nodes: Vec::new(),
+            nodes_are_implied: false,
             readers: Vec::new(),
             writers: Vec::new(),
             dry_run: false,

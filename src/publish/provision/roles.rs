@@ -51,7 +51,7 @@ fn guid(parts: &[&str]) -> Uuid {
 }
 
 /// The role's GUID and the principal.
-fn meaning(assignment: &Value) -> [&str; 2] {
+fn role_and_principal(assignment: &Value) -> [&str; 2] {
     let role = text(assignment, "/properties/roleDefinitionId").rsplit('/').next();
     [role.unwrap_or_default(), text(assignment, "/properties/principalId")]
 }
@@ -159,38 +159,70 @@ impl Run<'_> {
         Ok(all)
     }
 
+    fn find<'a>(&self, assignments: &'a [Value], role: Role, principal: Uuid) -> Option<&'a Value> {
+        let wanted = [self.role_guid(role), principal].map(|id| id.to_string());
+        assignments.iter().find(|assignment| role_and_principal(assignment) == wanted)
+    }
+
+    async fn define(&self, role: Role, actions: &[&str]) -> Result<(), Error> {
+        let name = self.role_name(role);
+        let actions = actions.iter().map(|a| format!("Microsoft.KeyVault/vaults/secrets/{a}"));
+        let definition = json!({"properties": {
+            "roleName": name,
+            "description": "Lets a machine fetch its sealed bootstrap data",
+            "assignableScopes": [self.wanted.group_id()],
+            "permissions": [{"actions": [], "dataActions": actions.collect::<Vec<_>>()}],
+        }});
+        match self.arm.put(&self.role_id(role), &definition, &self.budget).await {
+            Err(error) if error.kind() == Kind::Exists => Err(Error::Provision {
+                problem: format!(
+                    "the role \"{name}\" is left from a vault in another resource group"
+                ),
+                remedy: format!("`az role definition delete --name '{name}' -g THAT_GROUP`"),
+            }),
+            outcome => Ok(outcome.map(drop)?),
+        }
+    }
+
     pub(super) async fn ensure_roles(
         &mut self,
         grants: &[Grant],
         vault_exists: bool,
     ) -> Result<(), Error> {
+        let (vault, present) = (self.wanted.vault_id(), self.assignments(vault_exists).await?);
+        // An identity that is only implied gets no more than a reader has, if it is one.
+        let readers = grants.iter().filter(|grant| grant.role == Role::Reader);
+        let readers: Vec<_> = readers.map(|grant| grant.principal).collect();
+        let is_reader = |principal| {
+            readers.contains(&principal) || self.find(&present, Role::Reader, principal).is_some()
+        };
+        let is_excess = |grant: &&Grant| {
+            self.wanted.nodes_are_implied && grant.role == Role::Node && is_reader(grant.principal)
+        };
+        let grants: Vec<_> = grants.iter().filter(|grant| !is_excess(grant)).collect();
+
         for (role, actions) in CUSTOM {
-            let (id, name) = (self.role_id(role), self.role_name(role));
-            let exists = self.arm.find(&id, &self.budget).await?.is_some();
+            let name = self.role_name(role);
+            let exists = self.arm.find(&self.role_id(role), &self.budget).await?.is_some();
+            // Azure shows a deleted role for minutes more. Only an assignment proves it.
+            let guid = self.role_guid(role).to_string();
+            let is_doubtful = grants.iter().any(|grant| grant.role == role)
+                && present.iter().all(|it| role_and_principal(it)[0] != guid);
             if self
                 .change(if exists { Verb::Keep } else { Verb::Create }, format!("role \"{name}\""))
+                || is_doubtful && !self.wanted.dry_run
             {
-                let actions =
-                    actions.iter().map(|a| format!("Microsoft.KeyVault/vaults/secrets/{a}"));
-                let definition = json!({"properties": {
-                    "roleName": name,
-                    "description": "Lets a machine fetch its sealed bootstrap data",
-                    "assignableScopes": [self.wanted.group_id()],
-                    "permissions": [{"actions": [], "dataActions": actions.collect::<Vec<_>>()}],
-                }});
-                self.arm.put(&id, &definition, &self.budget).await?;
+                self.define(role, actions).await?;
             }
         }
 
-        let (vault, present) = (self.wanted.vault_id(), self.assignments(vault_exists).await?);
         for grant in grants {
-            let (role, principal) =
-                (self.role_guid(grant.role).to_string(), grant.principal.to_string());
-            let exists =
-                present.iter().any(|assignment| meaning(assignment) == [&role, &principal]);
+            let exists = self.find(&present, grant.role, grant.principal).is_some();
             if !self.change(if exists { Verb::Keep } else { Verb::Create }, grant.describe()) {
                 continue;
             }
+            let (role, principal) =
+                (self.role_guid(grant.role).to_string(), grant.principal.to_string());
             let mut assignment = json!({"properties": {
                 "roleDefinitionId":
                     format!("/subscriptions/{}/{AUTHORIZATION}/roleDefinitions/{role}", self.wanted.subscription),
@@ -215,11 +247,7 @@ impl Run<'_> {
     pub(super) async fn withdraw(&mut self, grants: &[Grant]) -> Result<(), Error> {
         let present = self.assignments(true).await?;
         let assignments = grants.iter().map(|grant| {
-            let (role, principal) =
-                (self.role_guid(grant.role).to_string(), grant.principal.to_string());
-            let found =
-                present.iter().find(|assignment| meaning(assignment) == [&role, &principal]);
-            found.ok_or_else(|| Error::Provision {
+            self.find(&present, grant.role, grant.principal).ok_or_else(|| Error::Provision {
                 problem: format!("vault {} has no {}", self.wanted.vault, grant.describe()),
                 remedy: "name it as it was granted: with --identity, --reader or --writer".into(),
             })
@@ -235,7 +263,7 @@ impl Run<'_> {
     pub(super) async fn remove_roles(&mut self, vault_exists: bool) -> Result<(), Error> {
         let vault = self.wanted.vault_id();
         for assignment in self.assignments(vault_exists).await? {
-            let [role, principal] = meaning(&assignment);
+            let [role, principal] = role_and_principal(&assignment);
             let ours = text(&assignment, "/name") == guid(&[&vault, role, principal]).to_string();
             if ours
                 && self.change(Verb::Delete, format!("role assignment of principal {principal}"))

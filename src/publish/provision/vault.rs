@@ -36,15 +36,18 @@ impl Run<'_> {
                     return Ok(false);
                 }
                 let made = match self.arm.put(&id, &request, &self.budget).await {
-                    Err(error) if error.kind() == Kind::Conflict && verb == Verb::Create => {
+                    Err(error)
+                        if matches!(error.kind(), Kind::Conflict | Kind::Exists)
+                            && verb == Verb::Create =>
+                    {
                         self.recover_unseen(request).await.ok_or(error)
                     }
                     outcome => outcome,
                 };
                 made.map_err(|error| match error.kind() {
                     Kind::Exists => Error::Provision {
-                        problem: format!("the vault name {name} is taken elsewhere in Azure"),
-                        remedy: "choose another, or let --cluster derive one".into(),
+                        problem: format!("the vault name {name} is taken elsewhere in Azure, or by a deleted vault"),
+                        remedy: "if `az keyvault list-deleted` shows it, pass its region as --location; otherwise choose another name".into(),
                     },
                     _ => error.into(),
                 })?
