@@ -43,22 +43,6 @@ pub fn not_allowed(what: impl Display, list: &str) -> Note {
 }
 
 impl AllowList {
-    /// One that allows nothing yet.
-    pub fn new(network: Network) -> Self {
-        let (vaults, subscriptions, agent_urls, exempt_namespaces) = Default::default();
-        let (ca_vaults, certificate_names, signer) = Default::default();
-        Self {
-            network,
-            vaults,
-            subscriptions,
-            agent_urls,
-            exempt_namespaces,
-            ca_vaults,
-            certificate_names,
-            signer,
-        }
-    }
-
     /// A made vault's name is derived, never chosen: a policy could otherwise have its own
     /// identity granted access to someone else's vault, or have that vault deleted.
     pub(super) fn made(

@@ -84,11 +84,11 @@ impl Cache {
 
     /// Until this is true, a policy may exist that the cache does not have.
     pub fn is_complete(&self) -> bool {
-        self.listed.borrow().len() == Kind::ALL.len()
+        self.listed.borrow().len() == Kind::WATCHED.len()
     }
 
     pub async fn complete(&self) {
-        let _ = self.listed.subscribe().wait_for(|kinds| kinds.len() == Kind::ALL.len()).await;
+        let _ = self.listed.subscribe().wait_for(|kinds| kinds.len() == Kind::WATCHED.len()).await;
     }
 
     /// A kind whose changes the cache is missing.
@@ -116,7 +116,7 @@ impl Cache {
     }
 
     pub async fn fill(&self, client: &Client) -> Infallible {
-        join_all(Kind::ALL.map(|kind| self.follow(client, kind))).await.remove(0)
+        join_all(Kind::WATCHED.map(|kind| self.follow(client, kind))).await.remove(0)
     }
 
     /// A watch that resumes says nothing until the next change, so each failure ends in a listing.

@@ -20,7 +20,7 @@ pub enum Kind {
 
 impl Kind {
     /// Those that are watched.
-    pub const ALL: [Self; 11] = [
+    pub const WATCHED: [Self; 11] = [
         Self::Cluster,
         Self::Machine,
         Self::MachinePool,

@@ -336,9 +336,11 @@ impl Namespace {
         self.index.seals_by_secret.get(secret).map(|name| &self.seals[name])
     }
 
-    /// The record of one of a Secret's stubs.
+    /// The record of one of a Secret's stubs. A pool's earlier stub may be from another Secret.
     pub fn seal_of(&self, secret: &Bootstrap, stub: &StubView) -> Option<&Seal> {
-        self.seals_of_secret(&secret.meta.name).find(|seal| seal.spec.name == stub.seal)
+        let pool = self.machine_of(&secret.meta).filter(|machine| machine.pool);
+        let of_pool = pool.into_iter().flat_map(|pool| self.seals_of(&pool.link));
+        self.seals_of_secret(&secret.meta.name).chain(of_pool).find(|it| it.spec.name == stub.seal)
     }
 
     /// The record of the stub that it has now.

@@ -192,7 +192,9 @@ pub fn seal_cleanup(known: &Namespace, seal: &Seal) -> CleanupAction {
 /// The record of a pool's stub stays, even once it is revoked, until the next has taken over what
 /// it knows.
 pub fn awaits_successor(known: &Namespace, seal: &Seal) -> bool {
-    let current = known.bootstraps.get(&seal.spec.secret_name).and_then(|s| known.current_seal(s));
+    let secret = known.bootstraps.get(&seal.spec.secret_name);
+    let in_use = secret.filter(|secret| known.machine_of(&secret.meta).is_some());
+    let current = in_use.and_then(|secret| known.current_seal(secret));
     current == Some(seal) && known.owner_of(seal).is_some_and(|owner| owner.pool && !owner.deleting)
 }
 

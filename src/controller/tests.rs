@@ -34,7 +34,11 @@ fn allow() -> AllowList {
         vaults: vec![network.vault("allowed").unwrap()],
         subscriptions: vec![uuid::Uuid::nil()],
         agent_urls: vec!["https://example.com/agent".into()],
-        ..AllowList::new(network)
+        network,
+        exempt_namespaces: Vec::new(),
+        ca_vaults: Vec::new(),
+        certificate_names: Vec::new(),
+        signer: None,
     }
 }
 
@@ -127,7 +131,7 @@ fn read(object: &DynamicObject) -> Option<Bootstrap> {
 
 fn world(pool: bool, changes: &Value) -> Namespace {
     let (all, mut known) = (objects(pool, changes), Namespace::new(&allow().into()));
-    for kind in Kind::ALL.into_iter().filter(|kind| all.get(kind.name()).is_some()) {
+    for kind in Kind::WATCHED.into_iter().filter(|kind| all.get(kind.name()).is_some()) {
         add(&mut known, kind, &all[kind.name()]);
     }
     known
@@ -141,7 +145,8 @@ fn next(pool: bool, changes: &Value) -> String {
         Step::Rotate(_) => "rotate".into(),
         Step::Release(None) => "release".into(),
         Step::Replace(_) => "replace".into(),
-        Step::Hold(note) | Step::Release(Some(note)) => note.reason.to_string(),
+        Step::Hold(note) => note.reason.to_string(),
+        Step::Release(Some(note)) => format!("release as {}", note.reason),
     }
 }
 
@@ -181,16 +186,16 @@ fn a_held_secret_is_sealed_withheld_or_released() {
         (json!({"Machine": paused}), "Paused"),
         (json!({"Machine": {"metadata": {"deletionTimestamp": NOW}}}), "rest"),
         (json!({"Machine": {"spec": {"providerID": "azure:///vm"}}}), "seal"),
-        (json!({"Vm": {"spec": {"providerID": "azure:///vm"}}}), "Unprotected"),
+        (json!({"Vm": {"spec": {"providerID": "azure:///vm"}}}), "release as Unprotected"),
         (json!({"Machine": {"spec": {"infrastructureRef": {"kind": "X"}}}}), "BootstrapRefused"),
         (json!({"Vm": {"spec": {"osDisk": {"osType": "Windows"}}}}), "BootstrapRefused"),
         (json!({"Secret": {"data": {"value": stub()}}}), "rest"),
         (json!({"Secret": {"data": {"value": stub()}}, "SealPolicy": null}), "rest"),
         (detached.clone(), "IdentityNotAttached"),
-        (both(warn(), &detached), "Unprotected"),
+        (both(warn(), &detached), "release as Unprotected"),
         (ignition.clone(), "seal"),
-        (both(warn(), &ignition), "Unprotected"),
-        (both(policy(json!({"rules": {"sealed": "off"}})), &ignition), "Unprotected"),
+        (both(warn(), &ignition), "release as Unprotected"),
+        (both(policy(json!({"rules": {"sealed": "off"}})), &ignition), "release as Unprotected"),
         (
             both(
                 policy(json!({"rules": {"sealed": "warn"}, "node": {"agentInImage": true}})),
@@ -198,7 +203,10 @@ fn a_held_secret_is_sealed_withheld_or_released() {
             ),
             "seal",
         ),
-        (both(policy(json!({"exemptions": {"formats": ["Ignition"]}})), &ignition), "Exempt"),
+        (
+            both(policy(json!({"exemptions": {"formats": ["Ignition"]}})), &ignition),
+            "release as Exempt",
+        ),
         (policy(json!({"selector": {"matchLabels": {"a": "b"}}})), "release"),
         (policy(json!({"vault": {"name": null, "create": place}})), "VaultNotReady"),
     ] {
@@ -215,7 +223,7 @@ fn a_pool_with_a_stub_keeps_its_token_live_while_its_policy_is_broken() {
         (json!({"Cluster": {"spec": {"paused": true}}}), "rest"),
         (json!({"SealPolicy": null}), "release"),
         (json!({"SealPolicy": null, "SealBinding": binding()}), "rotate"),
-        (json!({"Vm": {"spec": {"providerID": "azure:///set"}}}), "rotate"),
+        (json!({"Vm": {"spec": {"providerID": "azure:///sets/a"}}}), "rotate"),
         (policy(json!({"selector": {"matchLabels": {"a": "b"}}})), "release"),
     ] {
         let changes = both(json!({"Secret": {"data": {"value": stub()}}}), &changes);
@@ -384,6 +392,11 @@ fn ready_is_true_only_while_every_machine_is_protected_and_joins() {
     let mut narrowed = policy(json!({"selector": {"matchLabels": {"a": "b"}}}));
     narrowed["SealBinding"] = binding();
     assert_eq!(ready(&world(false, &narrowed), &mut tally, passed.clone()), "MachinesHeld");
+    let paused = both(policy(json!({"dryRun": true})), &json!({"SealBinding": binding()}));
+    assert_eq!(
+        ready(&world(false, &paused), &mut Tally::default(), passed.clone()),
+        "PolicyMissing"
+    );
     let mut failing = Tally::default();
     failing.failures.insert("a".into(), Note::new(Reason::NotAllowed, ""));
     assert_eq!(ready(&world(true, &with(stub())), &mut failing, passed.clone()), "RotationFailing");
@@ -394,14 +407,16 @@ fn ready_is_true_only_while_every_machine_is_protected_and_joins() {
 #[test]
 fn a_live_plain_pool_is_never_withheld_and_a_sealed_one_never_released() {
     let windows = json!({"template": {"osDisk": {"osType": "Windows"}}});
-    for vm in [json!({"identity": "None"}), windows] {
+    let cases =
+        [(json!({"identity": "None"}), "IdentityNotAttached"), (windows, "BootstrapRefused")];
+    for (vm, held) in cases {
         let mut changes = json!({"Vm": {"spec": vm}});
         changes["Vm"]["spec"]["providerID"] = "azure:///sets/a".into();
-        assert_ne!(next(true, &changes), "Unprotected", "its Seal shows that it had a stub");
+        assert_eq!(next(true, &changes), held, "its Seal shows that it had a stub");
         changes["Seal"] = Value::Null;
-        assert_eq!(next(true, &changes), "Unprotected");
+        assert_eq!(next(true, &changes), "release as Unprotected");
         changes["Vm"]["spec"]["providerID"] = "azure:///sets/another".into();
-        assert_ne!(next(true, &changes), "Unprotected", "a copy has no scale set yet");
+        assert_eq!(next(true, &changes), held, "a copy has no scale set yet");
     }
 }
 

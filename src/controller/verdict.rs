@@ -115,7 +115,7 @@ fn without_policy(known: &Namespace, machine: &Machine) -> Outcome {
         return Outcome::Pass(None);
     };
     let message = format!(
-        "policy {} no longer selects it; make a policy that does, or go back to plain bootstrap \
+        "policy {} no longer selects it, or is a dry run; make a policy that does, or go back to plain bootstrap \
          data by deleting the SealBindings labelled {CLUSTER_NAME}={}",
         binding.spec.policy_name, machine.cluster
     );

@@ -1,7 +1,9 @@
 //! Keeping a pool's present payload behind each stub that its scale set may have.
 
+use std::collections::BTreeSet;
+
 use base64::prelude::*;
-use futures::future::{join, join_all};
+use futures::future::{join, join_all, try_join_all};
 use kube::ResourceExt;
 use kube::api::{DeleteParams, DynamicObject};
 use kube::runtime::events::EventType::{Normal, Warning};
@@ -26,8 +28,8 @@ use crate::{Payload, Ticket, azure};
 const CUSTOM_DATA_HASH: &str = "/tags/capz-custom-data-hash";
 
 /// What the key `PREVIOUS` is to hold beside a new stub, in base64.
-pub fn previous_tickets(secret: &DynamicObject) -> Option<String> {
-    let all = [PREVIOUS, VALUE].into_iter().flat_map(|key| tickets(secret, key));
+pub fn previous_tickets<'a>(secrets: impl Iterator<Item = &'a DynamicObject>) -> Option<String> {
+    let all = secrets.flat_map(|it| [PREVIOUS, VALUE].into_iter().flat_map(|key| tickets(it, key)));
     // Trust roots would make each as large as a stub, and only a machine needs them.
     let bare = all.map(|ticket| Ticket { node: Default::default(), ..ticket });
     let lines: Vec<_> = bare.map(|ticket| ticket.expose().to_string()).collect();
@@ -35,11 +37,17 @@ pub fn previous_tickets(secret: &DynamicObject) -> Option<String> {
 }
 
 impl Case<'_> {
-    pub async fn replace(&self, secret: &DynamicObject, request: &SealRequest) -> Result<(), Note> {
-        self.seal(secret, request).await?;
-        // The payload may be newer than what the earlier stubs have.
-        self.remember(|memory| memory.synced = None);
-        Ok(())
+    /// The Secrets that a pool had before it was given another config, with its first stub in this
+    /// one still to come. Its scale set has a stub of theirs.
+    pub async fn former_secrets(&self) -> Result<Vec<DynamicObject>, Note> {
+        let names: BTreeSet<_> = self.cx.cache.read(self.namespace, |known| {
+            let seals = known.seals_of(&self.machine.link).filter(|seal| !seal.is_revoked());
+            let names = seals.map(|seal| seal.spec.secret_name.clone());
+            let is_first = self.machine.pool && self.secret.stub.is_none();
+            names.filter(|name| is_first && *name != self.secret.meta.name).collect()
+        });
+        let reads = names.iter().map(|name| self.cx.client.get(Kind::Secret, self.namespace, name));
+        Ok(try_join_all(reads).await?.into_iter().flatten().collect())
     }
 
     pub async fn rotate(
@@ -60,13 +68,13 @@ impl Case<'_> {
         let request = request.ok_or(Note::new(Reason::SealLost, AWAITS_POLICY))?;
         let message = "the pool's seal is gone from the vault, so it gets a new stub";
         self.say(Warning, &Note::new(Reason::SealLost, message)).await;
-        self.replace(secret, request).await
+        self.seal(secret, request).await
     }
 
     /// One seal's trouble does not stop the others. One that is gone loses its record.
     async fn update_earlier(&self, secret: &DynamicObject, payload: &Payload) -> Result<(), Note> {
         let live: Vec<String> = self.cx.cache.read(self.namespace, |known| {
-            let seals = known.seals_of_secret(&self.secret.meta.name);
+            let seals = known.seals_of(&self.machine.link);
             seals.filter(|seal| !seal.is_revoked()).map(|seal| seal.spec.name.clone()).collect()
         });
         let mut earlier = tickets(secret, PREVIOUS);
@@ -100,7 +108,7 @@ impl Case<'_> {
     async fn delete_records(&self, is_wanted: impl Fn(&str) -> bool) -> Result<(), Note> {
         let (client, params) = (&self.cx.client, DeleteParams::default());
         let names: Vec<String> = self.cx.cache.read(self.namespace, |known| {
-            let seals = known.seals_of_secret(&self.secret.meta.name);
+            let seals = known.seals_of(&self.machine.link);
             seals.filter(|seal| is_wanted(&seal.spec.name)).map(ResourceExt::name_any).collect()
         });
         let api = client.api(Kind::Seal, self.namespace).await?;

@@ -69,8 +69,8 @@ impl ProvisionReconciler {
             return Ok(Next::OnChange);
         };
         if let Vault::Create(place) = &spec.vault {
-            let is_signed = cx.cache.read(namespace, |known| known.needs_signer(cluster_name));
-            let wish = (policy.version(), is_signed);
+            let needs_signer = cx.cache.read(namespace, |known| known.needs_signer(cluster_name));
+            let wish = (policy.version(), needs_signer);
             let is_done = is_ready && lock(&self.done).get(&user) == Some(&wish);
             match cluster.filter(|cluster| !cluster.paused && !cluster.deleting) {
                 Some(cluster) if !is_done => {
@@ -84,7 +84,7 @@ impl ProvisionReconciler {
                             cleanup_deadline_seconds: spec.cleanup_deadline.as_secs() as i64,
                         },
                     };
-                    provision(cx, &policy, &record, &spec.identities, is_signed).await?;
+                    provision(cx, &policy, &record, &spec.identities, needs_signer).await?;
                     lock(&self.done).insert(user.clone(), wish);
                 }
                 None if !is_ready => {
@@ -111,13 +111,13 @@ async fn provision(
     policy: &ActivePolicy,
     record: &SealVault,
     identities: &[Identity],
-    is_signed: bool,
+    needs_signer: bool,
 ) -> Result<(), Note> {
     let (name, namespace) = (record.name_any(), record.namespace().unwrap_or_default());
     cx.client.create_if_absent(record).await?;
     let mut wanted = cx.cache.allow.recorded(record)?;
     wanted.readers = identities.into();
-    wanted.writers.extend(cx.cache.allow.signer.filter(|_| is_signed));
+    wanted.writers.extend(cx.cache.allow.signer.filter(|_| needs_signer));
     let done = provisioner(cx)?.provision(&wanted).await?;
 
     let deadline = record.spec.cleanup_deadline_seconds;

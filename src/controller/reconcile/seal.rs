@@ -71,6 +71,7 @@ impl Case<'_> {
         options.node = request.spec.node.clone();
         let requires = self.secret.needs_certificates().then_some(Requirement::ExternalCa);
         let payload = self.payload(secret).await?;
+        let previous = previous_tickets(self.former_secrets().await?.iter().chain([secret]));
         let upload = publisher.prepare_under(
             Key::random(),
             requires.into_iter().collect(),
@@ -84,11 +85,15 @@ impl Case<'_> {
         let unpublished = Box::new(Unpublished { record, vault: request.vault.clone(), name, pin });
         let unused = || self.remember(|memory| memory.unpublished = Some(unpublished.clone()));
         let sealed = publisher.send(upload).await.inspect_err(|_| unused())?;
-        if !self.publish(secret, &sealed.stub).await? {
+        if !self.publish(secret, &sealed.stub, previous.as_deref()).await? {
             unused();
             return Err(Note::new(Reason::NotPublished, "the Secret changed, or refused its stub"));
         }
 
+        if previous.is_some() {
+            // The payload may be newer than what the earlier stubs have.
+            self.remember(|memory| memory.synced = None);
+        }
         self.cx.metrics.acted(Action::Seal);
         self.cx.metrics.seal_seconds.observe(began.elapsed().as_secs_f64());
         let SealRequest { vault, policy, .. } = request;
@@ -124,7 +129,12 @@ impl Case<'_> {
         let built_before = self.cx.cache.read(self.namespace, |known| {
             let vm = known.vms.get(&machine.infrastructure);
             let is_built = machine.pool && vm.is_some_and(|vm| vm.provider_id.is_some());
-            known.current_seal(&self.secret).map_or(is_built, |old| old.spec.built_before)
+            let mut of_pool = known.seals_of(&machine.link).filter(|_| machine.pool);
+            let former = || of_pool.find(|seal| seal.spec.secret_name != self.secret.meta.name);
+            known
+                .current_seal(&self.secret)
+                .or_else(former)
+                .map_or(is_built, |old| old.spec.built_before)
         });
         let record = Seal {
             metadata: record_of(&machine.reference, &title, &machine.cluster),
@@ -165,14 +175,18 @@ impl Case<'_> {
     ///
     /// False means that it was not written and never will be. After an error it may have been,
     /// so the seal stays until its machine is done.
-    async fn publish(&self, read: &DynamicObject, stub: &Stub) -> Result<bool, Note> {
+    async fn publish(
+        &self,
+        read: &DynamicObject,
+        stub: &Stub,
+        previous: Option<&str>,
+    ) -> Result<bool, Note> {
         let (client, machine) = (&self.cx.client, &self.machine);
         // An upload can outlast the start of a move, which would miss the record.
         if self.cx.cache.read(self.namespace, |known| known.is_paused(&machine.cluster)) {
             return Ok(false);
         }
         let stub = json!(*stub.expose_base64());
-        let previous = previous_tickets(read);
         let (mut current, mut tries, mut uncertain) = (read.metadata.clone(), 0, false);
         loop {
             let patch = json!({"data": {VALUE: stub, PREVIOUS: previous}});

@@ -181,7 +181,7 @@ impl Case<'_> {
                 }
                 outcome => outcome,
             },
-            Step::Replace(request) => self.replace(&object, request).boxed().await,
+            Step::Replace(request) => self.seal(&object, request).boxed().await,
             Step::Rotate(request) => self.rotate(&object, request.as_deref()).boxed().await,
             _ => self.release(&object, None).boxed().await,
         }

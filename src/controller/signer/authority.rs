@@ -20,7 +20,7 @@ use crate::controller::view::Cluster;
 use crate::format::leaves::Ca;
 
 /// Causes that end without the user, and so are tried again soon.
-const PASSING: [Reason; 3] = [Reason::AzureError, Reason::KubernetesError, Reason::GuardInactive];
+const TRANSIENT: [Reason; 3] = [Reason::AzureError, Reason::KubernetesError, Reason::GuardInactive];
 
 /// One cluster, as of one pass.
 pub struct Case<'a> {
@@ -106,7 +106,7 @@ impl Signer {
                 .await;
         }
         match outcome {
-            Err(note) if PASSING.contains(&note.reason) => Err(note),
+            Err(note) if TRANSIENT.contains(&note.reason) => Err(note),
             // A user's remedy must not wait for a back-off.
             _ => Ok(Next::After(cx.options.check_interval)),
         }

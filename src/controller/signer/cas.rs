@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::authority::Case;
 use super::issuer::{Issuer, VaultKey, key_name};
-use super::profile::{self, Shape};
+use super::profile::{self, KubeadmSettings};
 use super::x509::{self, bad, to_pem};
 use super::{Signer, of_keys};
 use crate::controller::api::{CaRecord, SealAuthority};
@@ -90,7 +90,7 @@ impl Case<'_> {
     }
 
     /// Brings one CA to an accepted certificate. One that it has stays until another is accepted.
-    pub async fn certify(&mut self, ca: Ca, shape: Option<&Shape>) -> Result<(), Note> {
+    pub async fn certify(&mut self, ca: Ca, shape: Option<&KubeadmSettings>) -> Result<(), Note> {
         let name = ca.to_string();
         let entry = self.record.spec.cas.get(&name).cloned();
         let entry =

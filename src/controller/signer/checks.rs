@@ -1,7 +1,7 @@
 //! What must hold before a cluster gets keys, and for it to count as served.
 
 use super::authority::Case;
-use super::profile::{self, Shape};
+use super::profile::{self, KubeadmSettings};
 use crate::controller::kind::Kind;
 use crate::controller::lock;
 use crate::controller::note::{Note, Reason};
@@ -40,7 +40,7 @@ impl Case<'_> {
     }
 
     /// Finds what would stop a control plane, before any VM is built.
-    pub async fn check_control_plane(&self) -> Result<Shape, Note> {
+    pub async fn check_control_plane(&self) -> Result<KubeadmSettings, Note> {
         let link = self
             .cluster
             .control_plane
@@ -59,6 +59,11 @@ impl Case<'_> {
             .ok_or(Note::new(Reason::KubernetesError, format!("{link} does not exist yet")))?;
         let (allow, spec) = (&self.signer.cx.cache.allow, &object.data["spec"]);
         profile::check_rollout(spec)?;
-        Shape::read(allow, (self.namespace, self.name), &self.cluster, &spec["kubeadmConfigSpec"])
+        KubeadmSettings::read(
+            allow,
+            (self.namespace, self.name),
+            &self.cluster,
+            &spec["kubeadmConfigSpec"],
+        )
     }
 }

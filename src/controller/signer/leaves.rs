@@ -9,9 +9,10 @@ use rustls::pki_types::UnixTime;
 use serde_json::json;
 
 use super::Signer;
-use super::profile::Shape;
+use super::profile::KubeadmSettings;
 use super::x509::bad;
 use crate::Payload;
+use crate::azure::Kind::{NoAccessPolicy, NoRole};
 use crate::controller::api::{Seal, SealAuthority, VALUE};
 use crate::controller::job::Job;
 use crate::controller::kind::Kind;
@@ -25,9 +26,10 @@ use crate::controller::reconcile::owner;
 use crate::controller::view::{Cluster, Machine, tickets};
 use crate::envelope::Mode;
 use crate::format::leaves::{Ca, Leaf, Leaves, VERSION};
-use crate::publish::SealOptions;
+use crate::publish::{self, SealOptions};
 
-/// A machine that is still waiting gets new certificates this often, since one lives for a day.
+/// A machine that is still waiting gets new certificates this often, since super-admin.conf's
+/// lives for a day.
 const REPUBLISHED: Duration = Duration::from_secs(12 * 3600);
 
 /// A control plane that is waiting.
@@ -119,7 +121,7 @@ impl Signer {
             .with_owner(owner(namespace, &machine.cluster));
 
         let tenant = (namespace, machine.cluster.as_str());
-        let shape = Shape::read(
+        let shape = KubeadmSettings::read(
             &cx.cache.allow,
             tenant,
             &due.cluster,
@@ -136,10 +138,10 @@ impl Signer {
             .send(publisher.prepare_under(claim.key, Default::default(), &payload, &options)?)
             .await;
         // The controller may have deleted both envelopes while this one was on its way.
-        if publisher.lacks(&ticket.claim.name).await? {
+        if publisher.lacks(&ticket.claim.name).await.map_err(of_secrets)? {
             publisher.revoke(&claim.name).await?;
         } else {
-            sent?;
+            sent.map_err(of_secrets)?;
             cx.metrics.acted(Action::Certify);
             let message = format!(
                 "its certificates are published, for {} at {}",
@@ -160,7 +162,7 @@ impl Signer {
         &self,
         tenant: (&str, &str),
         due: &Due,
-        shape: &Shape,
+        shape: &KubeadmSettings,
     ) -> Result<Leaves, Note> {
         let admitted = |name| admit(&self.cx.cache.allow.certificate_names, tenant, name);
         let own =
@@ -198,5 +200,16 @@ impl Signer {
         };
         leaves.verify(|ca| issuers[ca as usize].chain[0].clone(), UnixTime::now()).map_err(bad)?;
         Ok(leaves)
+    }
+}
+
+/// The usual remedy for a missing role names the controller's identity, which has its own.
+fn of_secrets(error: publish::Error) -> Note {
+    match &error {
+        publish::Error::Azure(cause) if matches!(cause.kind(), NoRole | NoAccessPolicy) => {
+            let remedy = "make the signer's identity a Key Vault Secrets Officer on that vault";
+            Note::new(Reason::AzureError, format!("{error}; {remedy}"))
+        }
+        _ => error.into(),
     }
 }

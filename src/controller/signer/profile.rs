@@ -42,7 +42,7 @@ pub fn authority((namespace, cluster): (&str, &str), ca: Option<Ca>) -> Profile 
 }
 
 /// It has names like a control plane's, so that constraints which would refuse those show early.
-pub fn trial(ca: Ca, cluster: &str, shape: Option<&Shape>) -> Profile {
+pub fn trial(ca: Ca, cluster: &str, shape: Option<&KubeadmSettings>) -> Profile {
     let client = client("bootseal-trial", None, Duration::from_secs(60));
     let names = match (ca, shape) {
         (Ca::Cluster, Some(shape)) => &shape.api_server,
@@ -78,7 +78,7 @@ pub fn host_and_port(host: &str, port: u16) -> String {
 }
 
 /// What a KubeadmConfig's spec and its Cluster ask for. Every name in it is allowed.
-pub struct Shape {
+pub struct KubeadmSettings {
     pub is_first: bool,
     pub port: u16,
     /// The host and port, once the cluster has them.
@@ -91,7 +91,7 @@ pub struct Shape {
     etcd_peer: Vec<AltName>,
 }
 
-impl Shape {
+impl KubeadmSettings {
     pub fn read(
         allow: &AllowList,
         tenant: (&str, &str),
@@ -170,14 +170,19 @@ impl Shape {
             [&endpoint, &cluster.endpoint].into_iter().flatten().map(|(host, _)| host.as_str()),
         );
         let (loopback, etcd) = (["localhost", "127.0.0.1", "::1"], &config["etcd"]["local"]);
+        // kubeadm would pick the node's IPv6 address, and the signer knows only its first.
+        if local["advertiseAddress"] == "::" {
+            return Err(unsupported("the advertiseAddress `::`"));
+        }
+        let arguments = config["controllerManager"]["extraArgs"].to_string();
         Ok(Self {
             is_first,
             port,
             advertised: text(&local["advertiseAddress"])
                 .filter(|it| it.parse::<IpAddr>().is_ok_and(|ip| !ip.is_unspecified())),
-            publishes_chain: config["controllerManager"]["extraArgs"]
-                .to_string()
-                .contains("root-ca-file"),
+            publishes_chain: ["root-ca-file", "ca-chain.crt"]
+                .iter()
+                .all(|it| arguments.contains(it)),
             api_server: admitted(&of_api, &config["apiServer"]["certSANs"])?,
             etcd_server: admitted(&loopback, &etcd["serverCertSANs"])?,
             etcd_peer: admitted(&loopback, &etcd["peerCertSANs"])?,

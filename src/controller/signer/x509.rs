@@ -202,12 +202,13 @@ pub fn certificate(
         ))?;
     }
     if let Some(usage) = profile.usage {
-        let all = [
-            (Usage::Client, rfc5280::ID_KP_SERVER_AUTH),
-            (Usage::Server, rfc5280::ID_KP_CLIENT_AUTH),
-        ];
-        let purposes = all.into_iter().filter(|(other, _)| usage != *other).map(|(_, id)| id);
-        builder.add_extension((false, &pkix::ExtendedKeyUsage(purposes.collect())))?;
+        let (server, client) = (rfc5280::ID_KP_SERVER_AUTH, rfc5280::ID_KP_CLIENT_AUTH);
+        let purposes = match usage {
+            Usage::Server => vec![server],
+            Usage::Client => vec![client],
+            Usage::Both => vec![server, client],
+        };
+        builder.add_extension((false, &pkix::ExtendedKeyUsage(purposes)))?;
     }
     if !profile.names.is_empty() {
         let names = profile.names.iter().map(|name| match name {

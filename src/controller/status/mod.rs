@@ -112,7 +112,10 @@ fn conditions(
     let dry_run = "nothing is protected; status.dryRun and status.findings say what would happen";
     let mistake = invalid
         .or_else(|| no_cluster(known, policy, clusters))
-        .or_else(|| policy.is_dry_run().then(|| Note::new(Reason::DryRun, dry_run)))
+        .or_else(|| {
+            let held = || counts.first(Reason::PolicyMissing).cloned();
+            policy.is_dry_run().then(|| held().unwrap_or(Note::new(Reason::DryRun, dry_run)))
+        })
         .or_else(|| rival(known, policy, clusters))
         .or_else(|| counts.first(Reason::PoliciesOverlap).cloned());
     let passes = |problem: Option<Note>| Some(problem.map_or(Ok(()), Err));

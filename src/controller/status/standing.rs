@@ -50,7 +50,13 @@ pub fn standing(
         return Some((Standing::Unread, None));
     };
     if policy.is_dry_run() {
-        return Some(forecast(known, policy, machine, secret));
+        // A policy that was in force has left its binding, which goes on holding new machines.
+        return Some(match step(known, secret) {
+            Step::Hold(note) if note.reason == Reason::PolicyMissing => {
+                (Standing::Held, Some(note))
+            }
+            _ => forecast(known, policy, machine, secret),
+        });
     }
     let verdict = judge(known, machine, secret);
     // CAPZ sends new custom data only with a scale-up or a new image, and never to old instances.
@@ -58,7 +64,12 @@ pub fn standing(
     Some(match (secret.given, step(known, secret), &verdict.outcome) {
         (Given::Stub, Step::Hold(note), _) => (Standing::Refused, Some(note)),
         (Given::Stub, ..) if is_late => {
-            unprotected("its scale set was built before this stub; replace the pool")
+            let (standing, note) =
+                unprotected("its scale set was built before this stub; replace the pool");
+            (
+                standing,
+                pending(known, machine, secret).filter(|it| it.reason == Reason::StubDead).or(note),
+            )
         }
         (Given::Stub, ..) => {
             (Standing::Sealed, pending(known, machine, secret).or(verdict.violations(secret)))

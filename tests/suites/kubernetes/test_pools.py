@@ -5,7 +5,7 @@ import hashlib
 import time
 
 import pytest
-from rig.providers import SUBSCRIPTION, identity, payload
+from rig.providers import SUBSCRIPTION, identity, owner, payload
 from rig.stubs import ticket
 from support.isolation import wait_for
 
@@ -61,6 +61,20 @@ def await_revoked(tenant, stub):
 
 def await_finding(tenant, reason):
     wait_for(reason, lambda: [f["reason"] for f in tenant.status()["findings"]] == [reason], 30)
+
+
+def test_a_pool_that_is_given_another_secret_keeps_its_scale_sets_stub_alive(tenant, first):
+    bootstrap = {"configRef": {"name": "second"}, "dataSecretName": None}
+    tenant.patch("MachinePool", "pool", {"spec": {"template": {"spec": {"bootstrap": bootstrap}}}})
+    config = {"name": "second", "ownerReferences": owner(tenant.get("MachinePool", "pool"))}
+    tenant.configs["second"] = tenant.provider.create("KubeadmConfig", tenant.namespace, config)
+    tenant.write("second", data := payload())
+    second = wait_for("its stub", lambda: tenant.stub("second"), 30)
+    wait_for("the rotation", lambda: tenant.fetch(first) == tenant.fetch(second) == data, 30)
+    await_finding(tenant, "StubPending")
+    send(tenant, second)
+    await_revoked(tenant, first)
+    tenant.await_counts(sealed=1, unprotected=0, awaitingCleanup=0)
 
 
 def test_earlier_stubs_rotate_until_the_scale_set_has_the_last(tenant, plane, first):
