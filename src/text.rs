@@ -4,12 +4,12 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 /// Reads a file as an editor saved it: UTF-8, or whatever its byte order mark says.
-pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
+pub(crate) fn decode(bytes: &[u8]) -> Cow<'_, str> {
     encoding_rs::UTF_8.decode(bytes).0
 }
 
 /// Escapes whatever could move a terminal's cursor, forge a line or reorder the display.
-pub fn printable(text: &str) -> String {
+pub(crate) fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
         if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
@@ -22,12 +22,12 @@ pub fn printable(text: &str) -> String {
 }
 
 /// A duration in whole seconds, such as `3m 20s`.
-pub fn seconds(duration: Duration) -> String {
+pub(crate) fn seconds(duration: Duration) -> String {
     humantime::format_duration(Duration::from_secs(duration.as_secs())).to_string()
 }
 
 /// A count with its noun, such as `1 chunk` or `3 chunks`.
-pub fn count(number: usize, noun: &str) -> String {
+pub(crate) fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 

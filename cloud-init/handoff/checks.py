@@ -10,8 +10,14 @@ from . import evidence, modules
 from .residue import body_of
 
 TICKET = re.compile(rb"(?m)^\s*(bootseal-ticket:\S+)")
-# As commands, and not as a crontab's `@reboot` or the `mode:` of power_state.
-SHUTDOWN = re.compile(rb"(?<![@\w])(?<!mode: )(reboot|shutdown|poweroff|halt|kexec|init [06])\b")
+SHUTDOWN = re.compile(rb"""\b(?:reboot|shutdown|poweroff|halt|kexec|init [06])(?![\w.=-]|["']?:)""")
+# What stands before a command in its line: a script's or a YAML list's separator, or a program
+# that runs the command; then any quotes, options and folders.
+BEFORE_A_COMMAND = re.compile(
+    rb"""(?:^\s*-?|[;&|(`\[{,]|\\n|\bExec\w+=|\s-c|cloud-init-per\s+\S+\s+\S+"""
+    rb"""|\b(?:then|else|do|exec|sudo|nohup|setsid|systemctl))"""
+    rb"""[\s"',]*(?:--?[\w=][\w=-]*[\s"',]+)*(?:/[\w/]*/)?$"""
+)
 
 
 def tickets(parts: List[Any]) -> Set[bytes]:
@@ -65,12 +71,21 @@ def file_modules(instance: str, config: Dict[str, Any]) -> List[str]:
     return sorted(name for name in names if not modules.has_run(instance, name))
 
 
+def has_shutdown_command(text: bytes) -> bool:
+    """These words are also in comments, flags, paths and units, where they end no boot."""
+    for word in SHUTDOWN.finditer(text):
+        before = text[max(0, word.start() - 200) : word.start()].rpartition(b"\n")[2]
+        if not before.lstrip().startswith(b"#") and BEFORE_A_COMMAND.search(before):
+            return True
+    return False
+
+
 def may_shut_down(parts: List[Any], config: Dict[str, Any]) -> List[str]:
     """The modules in which the payload itself may end the boot. `*` is all of them.
 
     Nothing shows who asked for a shutdown, so one that cuts any other module short is a doubt.
     """
-    if any(SHUTDOWN.search(body_of(part)) for part in parts):
+    if any(has_shutdown_command(body_of(part)) for part in parts):
         return ["*"]
     keys = ("package_reboot_if_required", "apt_reboot_if_required")
     return ["package_update_upgrade_install"] if any(map(config.get, keys)) else []

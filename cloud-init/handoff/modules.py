@@ -16,6 +16,14 @@ def name_of(entry: Any) -> str:
     return name[3:] if name.startswith("cc_") else name
 
 
+def lists_of_the_image(paths: Any) -> Dict[str, Any]:
+    from cloudinit import settings, util
+
+    variables = paths.get_runpath("instance_data_sensitive")
+    config = util.read_conf_with_confd(settings.CLOUD_CONFIG, instance_data_file=variables)
+    return {key: config[key] for key in LISTS if key in config}
+
+
 def always(config: Dict[str, Any]) -> Set[str]:
     """The modules that a list sets to run on every boot."""
 

@@ -2,7 +2,7 @@
 
 import base64
 import os
-import sys
+import re
 from email.mime.base import MIMEBase
 from email.mime.multipart import MIMEMultipart
 from typing import Any, Dict, List, Set
@@ -12,17 +12,18 @@ from . import files
 # An allow-list, since a deny-list would leak every key that it does not know. chef, zypper and
 # reporting are read again too, but hold credentials. `seal` names these keys from the same file.
 KEYS = files.read(os.path.dirname(__file__) + "/residue-keys.txt").decode().split()
+CONFIG_PART = "bootseal-residue"
+# The keys that a module reads, where the schema does not list them under its name.
+ALSO_READS = {"scripts_user": "runcmd", "write_files_deferred": "write_files"}
 
 
-def write(
-    state: str, instance: str, parts: List[Any], config: Dict[str, Any], always: Set[str]
-) -> None:
+def write(state: str, parts: List[Any], config: Dict[str, Any], always: Set[str]) -> None:
     keys = keys_of(always).union(KEYS)
     kept = dump({**no_default_user(config), **{k: v for k, v in config.items() if k in keys}})
     residue = MIMEMultipart(boundary="bootseal-residue")
-    for part in lasting_parts(instance, parts, always):
+    for part in parts:
         residue.attach(new_part(part.get_content_type(), part.get_filename(), body_of(part)))
-    residue.attach(new_part("text/cloud-config", "bootseal-residue", kept.encode()))
+    residue.attach(new_part("text/cloud-config", CONFIG_PART, kept.encode()))
     files.replace(state + "residue.yaml", kept)
     files.replace(state + "residue", str(residue))
 
@@ -41,28 +42,30 @@ def keys_of(modules: Set[str]) -> Set[str]:
     from cloudinit.config.schema import get_schema
 
     definitions = get_schema()["$defs"]
-    keys = {"runcmd"} if "scripts_user" in modules else set()
+    keys = {key for module, key in ALSO_READS.items() if module in modules}
     for module in modules:
         keys.update(definitions.get("cc_" + module, {}).get("properties", [module]))
     return keys
 
 
-def lasting_parts(instance: str, parts: List[Any], always: Set[str]) -> List[Any]:
-    """The parts that cloud-init runs on every boot."""
-    types = {"text/cloud-boothook", "text/part-handler"}
-    for name, handler in list(sys.modules.items()):
-        if name.startswith("part-handler-") and getattr(handler, "frequency", "") == "always":
-            types.update(handler.list_types())
-    folders = ["boothooks"]
+def lasting_parts(
+    instance: str, parts: List[Any], always: Set[str], handled: Set[str]
+) -> List[Any]:
+    """The parts that cloud-init runs on every boot. A handler that always runs takes `handled`."""
+    types = {"text/cloud-boothook", "text/part-handler", *handled}
+    folders = {b"#cloud-boothook": "boothooks/"}
     if "scripts_user" in always:
         types.add("text/x-shellscript")
-        folders.append("scripts")
+        folders[b"#!"] = "scripts/"
 
     def lasts(part: Any) -> bool:
         if part.get_content_type() != "text/jinja2":
             return part.get_content_type() in types
-        # What a template renders to shows only in where cloud-init has put it.
-        return any(os.path.exists(instance + folder + "/" + saved_as(part)) for folder in folders)
+        # Not every cloud-init runs a templated boothook, and two parts can have one name. So both
+        # the template's header and the file that cloud-init made of it count.
+        header = re.search(rb"#cloud-[a-z]+|#!", body_of(part).lower())
+        folder = folders.get(header.group() if header else b"")
+        return folder is not None and os.path.exists(instance + folder + saved_as(part))
 
     return [part for part in parts if lasts(part)]
 

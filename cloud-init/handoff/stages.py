@@ -41,7 +41,7 @@ scripts_instance = ""
 
 
 def enter_later_stages(system: Dict[str, Any]) -> None:
-    if ENTRY in (system.get("log_cfgs") or []):
+    if ENTRY in (system.get("log_cfgs") or []) and os.path.exists(ENTRY):
         return
     files.write(ENTRY, ENTRY_TEXT % (files.STATE, files.RUN))
     # As files, since each stage parses the runtime configuration several times, and slowly.
@@ -54,7 +54,7 @@ def enter_later_stages(system: Dict[str, Any]) -> None:
         runtime.write("\nlogcfg: ''\nlog_cfgs: %s\n" % json.dumps(paths))
 
 
-def enter_despite(config: Dict[str, Any]) -> None:
+def keep_entry_in(config: Dict[str, Any]) -> None:
     """Mends user data whose own logging settings would replace the system's."""
     if logging_setups(config):
         config["log_cfgs"] = [ENTRY, *logging_setups(config)]
@@ -65,7 +65,7 @@ def logging_setups(config: Dict[str, Any]) -> List[str]:
     if config.get("logcfg") and isinstance(config["logcfg"], str):
         return [config["logcfg"]]
     setups = config.get("log_cfgs") or []
-    return ["\n".join(map(str, s)) if isinstance(s, list) else str(s) for s in setups]
+    return ["\n".join(map(str, s)) if isinstance(s, list) else str(s) for s in setups if s != ENTRY]
 
 
 def attend() -> None:
@@ -76,12 +76,17 @@ def attend() -> None:
     from cloudinit.config.modules import Modules
 
     if not wrapped:
-        Cloud.run, Modules.run_section = witnessed(Cloud.run), concluded(Modules.run_section)
-        subp.subp = discreet(subp.subp)
+        Cloud.run, Modules.run_section = (
+            noting_modules(Cloud.run),
+            noting_stages(Modules.run_section),
+        )
+        subp.subp = watching_programs(subp.subp)
         ahead.skip_manuals()
         wrapped = True
         # In a process that starts now, the datasource would be cached with the merged config.
         if os.path.exists(files.RUN + links.MERGED):
+            if not hasattr(sources, "pkl_store"):
+                evidence.doubt("hand-off", "this cloud-init may cache the payload on the disk")
             sources.pkl_store = lambda *_: True
     is_censored = isinstance(logging.getLogRecordFactory(), logs.Censor)
     if os.path.exists(files.RUN + "payload") and not is_censored:
@@ -102,7 +107,7 @@ def warned(record: logging.LogRecord) -> None:
         evidence.doubt("module-failed", "cloud-init's module disk_setup warned, at " + where)
 
 
-def witnessed(run: Any) -> Any:
+def noting_modules(run: Any) -> Any:
     """Wraps the call that runs a module unless its semaphore exists."""
 
     def wrapper(cloud: Any, name: str, functor: Any, *args: Any, **kwargs: Any) -> Any:
@@ -138,7 +143,7 @@ def witnessed(run: Any) -> Any:
     return wrapper
 
 
-def discreet(start: Any) -> Any:
+def watching_programs(start: Any) -> Any:
     """Wraps the call that runs a program."""
 
     def wrapper(args: Any, *rest: Any, **kwargs: Any) -> Any:
@@ -183,7 +188,7 @@ def failure(error: Exception) -> str:
     return "the script %s failed" % scripts.group(1) if scripts else evidence.describe(error)
 
 
-def concluded(run_section: Any) -> Any:
+def noting_stages(run_section: Any) -> Any:
     """Wraps the call that runs a stage's modules. A shutdown that cuts it short raises."""
 
     def wrapper(self: Any, section: str) -> Any:

@@ -2,6 +2,7 @@
 
 import json
 import os
+from types import ModuleType
 from typing import Any, Callable, Dict, List, Optional, Set
 
 from . import checks, evidence, files, hold, links, modules, residue, stages
@@ -33,6 +34,8 @@ class Walk:
         self.is_first = not modules.was_taken(self.instance)
         self.payload: List[Any] = []
         self.handled: Set[str] = set()
+        # The content types that a part handler takes on every boot.
+        self.lasting_types: Set[str] = set()
         self.config: Dict[str, Any] = {}
         self.last_steps: List[Callable[[], None]] = []
 
@@ -40,6 +43,9 @@ class Walk:
         links.remove_dangling(self.instance)
         if self.order["give"] == "residue":
             return self.give_residue()
+        if os.path.exists(self.instance + links.MERGED):
+            # cloud-init has merged the last pass's user data in, with a failed boot's short lists.
+            self.system = {**self.system, **modules.lists_of_the_image(self.cloud.paths)}
         if checks.is_exposed(self.cloud.datasource, self.parts):
             evidence.note("exposed")
         stages.attend()
@@ -127,6 +133,9 @@ class Walk:
         def watched(handler: Any, data: Any, name: str, body: Any, due: str, *rest: Any) -> Any:
             if handler.frequency in ("always", due):
                 self.handled.add(name)
+            # cloud-init's own handlers are objects. The payload's and the image's are modules.
+            if isinstance(handler, ModuleType) and handler.frequency == "always":
+                self.lasting_types.update(handler.list_types())
             return run_part(handler, data, name, body, due, *rest)
 
         handlers.run_part = watched
@@ -134,17 +143,20 @@ class Walk:
     def splice(self, new: List[Any]) -> None:
         if self.repeats:
             ran = {
-                part.get_filename()
+                part.get_filename(): part.get_content_type()
                 for part in self.read(self.state + "residue")
                 if part.get_content_type() not in ("text/cloud-config", "text/x-shellscript")
             }
             new = [part for part in new if part.get_filename() not in ran]
+            self.lasting_types.update(ran.values())
         if hold.made_host_keys(self.instance):
             new = [*new, cloud_config("bootseal-host-keys", {"ssh_deletekeys": False})]
         names = [part.get_filename() for part in self.stub_parts]
         others = [part for part in self.stub_parts if part.get_filename() != GUARD]
         at = names.index(GUARD) if GUARD in names else len(others)
         self.parts[:] = others[:at] + new + others[at:]
+        # The parts beside the stub are merged into it already, and must not append to it again.
+        self.parts.sort(key=lambda part: part.get_filename() == residue.CONFIG_PART)
 
     def end(self) -> None:
         # Or the payload would be pickled into obj.pkl.
@@ -177,7 +189,8 @@ class Walk:
 
     def write_residue(self) -> None:
         always = modules.always({**self.system, **self.config})
-        residue.write(self.state, self.instance, self.payload, self.config, always)
+        parts = residue.lasting_parts(self.instance, self.payload, always, self.lasting_types)
+        residue.write(self.state, parts, self.config, always)
 
     def rearm_runcmd(self) -> None:
         """Has runcmd's script written to the disk, if the residue runs it on every boot."""
@@ -189,7 +202,7 @@ class Walk:
         if self.repeats:
             amended.pop("bootcmd", None)
         if self.order["give"] != "residue":
-            stages.enter_despite(amended)
+            stages.keep_entry_in(amended)
         if amended != self.config:
             files.write(self.instance + links.MERGED, residue.dump(amended))
 

@@ -29,7 +29,7 @@ pub struct Clear {
     pub held: BTreeSet<String>,
     /// The mount units that the fill needs.
     pub after: BTreeSet<String>,
-    /// The path units, which would take the fill for a change.
+    /// The path units, which would take the fill for a change, and the timers of generated services.
     pub before: BTreeSet<String>,
 }
 

@@ -95,7 +95,7 @@ impl Guest {
             }
         };
         if self == Self::Ignition && split.is_none() {
-            ignition::refused::search(input.text(), &mut findings.scanner);
+            ignition::fallback_scan::search(input.text(), &mut findings.scanner);
         }
         Prepared { format, sealed: split.unwrap_or_else(|| input.into_payload()), findings }
     }

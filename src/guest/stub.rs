@@ -71,6 +71,6 @@ impl Explain for TooLarge {
     }
 
     fn hint(&self) -> Option<String> {
-        Some("give the machine only the trust roots that it needs, not a whole bundle".into())
+        Some("give the machine only the trust roots that it needs; an Ignition config may need fewer files".into())
     }
 }

@@ -9,13 +9,13 @@ use super::host::SHUTDOWN;
 use super::plan::{self, Action, Attempt, Fetch, Role, Stop};
 use super::sight::{Depth, Sight};
 use super::store::{Lock, Removal, Store};
-use super::{Agent, BOOT_DEADLINE, Error, Fetcher, disk};
+use super::{Agent, Error, Fetcher, disk};
 use crate::azure::ReadError;
 use crate::envelope::Pin;
 use crate::settings::Settings;
+use crate::ticket::NodeOptions;
 use crate::{Explain, Payload, Ticket};
 
-const RUN_DEADLINE: Duration = Duration::from_secs(3600);
 /// The most that the agent adds to a shutdown.
 const SHUTDOWN_DEADLINE: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(250);
@@ -23,7 +23,6 @@ const POLL: Duration = Duration::from_millis(250);
 const WATCH_POLL: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(10)];
 /// Between the watcher's tries at a deletion.
 const RETRY_PAUSE: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(3600)];
-const IN_MEMORY: &str = "only cloud-init has a payload in memory";
 
 impl Agent {
     /// Fetches the payload of the stub or ticket in `stub`, for the boot that is calling.
@@ -134,7 +133,7 @@ impl<'a> Executor<'a> {
             let lock = Store::lock(&self.agent.root).await?;
             let mut sight = self.look()?;
             if let Some(guest) = sight.guest.cloud_init().filter(|_| sight.needs_migration)
-                && !guest.is_in_released_hands(sight.seen.activity)
+                && !guest.is_run_by_v1_agent(sight.seen.activity)
             {
                 guest.migrate(&*self.agent.host, &mut sight.state)?;
                 continue;
@@ -165,7 +164,7 @@ impl<'a> Executor<'a> {
     }
 
     async fn act(&mut self, action: Action, mut sight: Sight, lock: Lock) -> Result<(), Error> {
-        let (host, cloud_init) = (&*self.agent.host, sight.guest.cloud_init().cloned());
+        let host = &*self.agent.host;
         match action {
             Action::Done => {}
             Action::Wait => {
@@ -199,14 +198,8 @@ impl<'a> Executor<'a> {
             }
             Action::Close => self.agent.close(&mut sight)?,
             Action::Retire(why) => self.agent.retire(&mut sight, why)?,
-            Action::Wipe => cloud_init.expect(IN_MEMORY).wipe(&sight.state, &sight.seen.boot)?,
-            Action::WipeScripts => {
-                let guest = cloud_init.expect(IN_MEMORY);
-                // A background job may have made a unit, or written beside its script, since.
-                guest.leave_on_disk(&mut sight.state, true)?;
-                sight.save()?;
-                guest.wipe_scripts(host, !sight.state.scripts_on_disk.is_empty())?
-            }
+            Action::Wipe => sight.guest.wipe(&sight.state, &sight.seen.boot)?,
+            Action::WipeScripts => self.agent.wipe_scripts(&mut sight)?,
             Action::Settle => {
                 let outcome = self.agent.settle(&mut sight, self.attempt.signalled).await;
                 let retries = self.attempt.role == Role::Watch && !self.attempt.signalled;
@@ -219,7 +212,7 @@ impl<'a> Executor<'a> {
                 tracing::info!("{guest} has forgotten this instance, so the agent starts over");
                 sight.guest.store().set_aside()?;
                 disk::remove(&self.agent.root.memory("order.json"))?;
-                cloud_init.map_or(Ok(()), |guest| guest.install())?;
+                sight.guest.cloud_init().map_or(Ok(()), |guest| guest.install())?;
             }
             Action::Fail(stop) => return Err(self.error(stop, sight)?),
         }
@@ -253,11 +246,12 @@ impl<'a> Executor<'a> {
 
     fn time_left(&self, settings: &Settings) -> Duration {
         match self.attempt.role {
-            Role::Boot => settings.boot_deadline.unwrap_or(BOOT_DEADLINE),
-            Role::Run => {
-                settings.deadline.unwrap_or(RUN_DEADLINE).saturating_sub(self.began.elapsed())
-            }
-            Role::Watch => settings.deadline.unwrap_or(RUN_DEADLINE),
+            Role::Boot => settings.boot_deadline.unwrap_or(NodeOptions::BOOT_DEADLINE),
+            Role::Run => settings
+                .deadline
+                .unwrap_or(NodeOptions::DEADLINE)
+                .saturating_sub(self.began.elapsed()),
+            Role::Watch => settings.deadline.unwrap_or(NodeOptions::DEADLINE),
         }
     }
 

@@ -1,4 +1,5 @@
-//! The agent's work. `docs/architecture.md` follows a payload through it.
+//! A machine's side. [`Fetcher`] is its public part, and the rest is the agent's work, which
+//! `docs/architecture.md` follows a payload through.
 //!
 //! Each command looks at the machine (`sight`), asks the `plan` what to do, and has the `executor`
 //! do it, until nothing is left. The `store` keeps the state, and `handoff` speaks to the guest.
@@ -24,28 +25,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use crate::azure::fetcher::Fetcher;
-pub use doctor::{Check, Diagnosis, Link, Verdict};
-pub use error::Error;
-pub use status::Status;
-pub use store::{Certificates, Event, Problem, Secrets};
+pub(crate) use error::Error;
 
 use self::disk::Root;
 use self::host::{Host, System};
-pub use crate::Failure;
+use self::store::Problem;
+pub(crate) use crate::Failure;
 use crate::azure::Network;
 use crate::azure::budget::Budget;
 use crate::envelope::Mode;
-pub use crate::files::read_ticket;
-pub use crate::format::report::{Cause, Phase};
+pub(crate) use crate::files::read_ticket;
+pub(crate) use crate::format::report::{Cause, Phase};
 use crate::settings::{self, Settings, Side};
 use crate::ticket::NodeOptions;
 use crate::{Payload, Ticket, files};
 
-const BOOT_DEADLINE: Duration = Duration::from_secs(180);
-
 /// The agent on this machine.
 #[derive(Clone)]
-pub struct Agent {
+pub(crate) struct Agent {
     /// Flags and variables. An error waits until there is somewhere to record it.
     overrides: Result<Settings, settings::Error>,
     root: Root,
@@ -74,7 +71,7 @@ impl Agent {
             return Err(Error::Shared);
         }
         let settings = self.settings(&ticket.node)?;
-        let deadline = settings.deadline.unwrap_or(BOOT_DEADLINE);
+        let deadline = settings.deadline.unwrap_or(NodeOptions::BOOT_DEADLINE);
         let fetcher = Fetcher::new(&self.host.network(&settings)?, ticket)?;
         deliver(&fetcher.fetch(deadline).await?)?;
         if delete {

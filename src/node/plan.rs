@@ -150,10 +150,16 @@ pub fn absorb(state: &mut State, seen: &Seen) {
     let evidence = &seen.evidence;
     state.exposed |= evidence.exposed;
     if let (Some(seal), Some(fetched)) = (&mut state.seal, evidence.generation)
-        && seal.generation.replace(fetched) != Some(fetched)
+        && seal.generation != Some(fetched)
     {
+        let earlier = seal.generation.replace(fetched);
         // What an earlier generation asked for is no longer wanted.
         state.unmet.clear();
+        if earlier.is_some() && state.boots.keys().any(|boot| *boot != seen.boot) {
+            let message = "the seal was updated between two boots, and the modules that had run \
+                           with the earlier payload do not run again";
+            state.doubt(Doubt::new(Cause::PartSkipped, message));
+        }
     }
 
     let this_boot = (evidence.given == Some(Given::Payload)).then_some(&seen.boot);

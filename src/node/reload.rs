@@ -7,28 +7,28 @@ use super::host::{output, run};
 
 /// What `systemctl` exits with for a unit that only a dependency may start.
 const NOT_BY_HAND: i32 = 4;
+const WANTED: [&str; 5] =
+    ["show", "--value", "--property=Wants", "default.target", "multi-user.target"];
 
 /// systemd planned its jobs from the stand-ins. A job runs the new commands after a reload, but
 /// only a new request brings in what the unit now wants.
 pub fn reload(services: &BTreeSet<String>) -> Result<(), Error> {
-    let wanted = || {
-        run(
-            "systemctl",
-            &["show", "--value", "--property=Wants", "default.target", "multi-user.target"],
-        )
-    };
-    let before = wanted()?;
+    let before = run("systemctl", &WANTED)?;
     run("systemctl", &["daemon-reload"])?;
-    // A generator, such as Podman's, makes units of files that were empty at first.
-    let (before, now) = (BTreeSet::from_iter(before.split_whitespace()), wanted()?);
-    let generated = now.split_whitespace().filter(|unit| !before.contains(unit));
-    let jobs = run("systemctl", &["list-jobs", "--no-legend", "--full"])?;
-    let queued = queued(&jobs, services);
-
-    // An image's own early service may have met its gate already.
     let names = services.iter().filter(|name| !name.ends_with("@.service")).map(|name| &**name);
     let show = ["show", "--property=Id,AssertResult,AssertTimestampMonotonic", "--"];
-    let shown = run("systemctl", &Vec::from_iter(show.into_iter().chain(names)))?;
+    // Side by side, since the boot is waiting.
+    let [now, jobs, shown] = std::thread::scope(|threads| {
+        let show = Vec::from_iter(show.into_iter().chain(names));
+        [WANTED.to_vec(), vec!["list-jobs", "--no-legend", "--full"], show]
+            .map(|arguments| threads.spawn(move || run("systemctl", &arguments)))
+            .map(|asked| asked.join().expect("running a program does not panic"))
+    });
+    let (now, jobs, shown) = (now?, jobs?, shown?);
+    // A generator, such as Podman's, makes units of files that were empty at first.
+    let before = BTreeSet::from_iter(before.split_whitespace());
+    let generated = now.split_whitespace().filter(|unit| !before.contains(unit));
+    let queued = queued(&jobs, services);
 
     let start =
         |units: &[&str]| output("systemctl", &[&["start", "--no-block", "--"], units].concat());
@@ -62,7 +62,8 @@ fn queued<'a>(jobs: &'a str, services: &BTreeSet<String>) -> Vec<(&'a str, &'a s
     rows.collect()
 }
 
-/// The units whose assertions were checked, and failed.
+/// The units whose assertions were checked, and failed. An image's own early service may have met
+/// its gate before the fill.
 fn turned_away(shown: &str) -> impl Iterator<Item = &str> {
     shown.split("\n\n").filter_map(|unit| {
         let has = |wanted| unit.lines().any(|line| line == wanted);

@@ -63,4 +63,13 @@ impl Agent {
         sight.save()?;
         Ok(disk::remove(&self.root.memory("problem.json"))?)
     }
+
+    /// Takes the payload's scripts out of memory, but for those that are still in use.
+    pub(super) fn wipe_scripts(&self, sight: &mut Sight) -> Result<(), Error> {
+        let Some(guest) = sight.guest.cloud_init().cloned() else { return Ok(()) };
+        // A background job may have made a unit, or written beside its script, since.
+        guest.leave_on_disk(&mut sight.state, true)?;
+        sight.save()?;
+        guest.wipe_scripts(&*self.host, !sight.state.scripts_on_disk.is_empty())
+    }
 }

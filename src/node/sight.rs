@@ -44,12 +44,12 @@ impl Agent {
             }
         };
         let current = guest.state()?;
-        let released = match guest.cloud_init() {
-            Some(guest) if current.is_none() => guest.released_state(&boot)?,
+        let of_v1 = match guest.cloud_init() {
+            Some(guest) if current.is_none() => guest.v1_state(&boot)?,
             _ => None,
         };
-        let needs_migration = released.is_some();
-        let stored = current.or(released).unwrap_or_default();
+        let needs_migration = of_v1.is_some();
+        let stored = current.or(of_v1).unwrap_or_default();
         let ticket = guest.ticket();
         let seal = ticket.as_ref().ok().and_then(Option::as_ref).map(Seal::of);
         let has_bad_ticket = ticket.is_err();

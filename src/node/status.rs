@@ -12,7 +12,6 @@ use super::store::{Certificates, End, Event, Problem, Removal, Secrets};
 use super::{Agent, Cause, Error, Phase, disk};
 use crate::envelope::{Generation, Name};
 use crate::format::report::Report;
-use crate::settings::Settings;
 use crate::text::{printable, seconds};
 use crate::{Exit, Failure};
 
@@ -49,14 +48,11 @@ pub struct Status {
 }
 
 impl Status {
-    /// Reads this machine's status. It changes nothing, and sends nothing.
-    pub fn read() -> Result<Self, Error> {
-        Agent::new(Settings::default()).status()
-    }
-
     fn report(&self) -> Report<'_> {
-        let mut causes: Vec<_> = self.problems.iter().map(|problem| problem.cause).collect();
-        causes.dedup();
+        let mut causes = Vec::new();
+        for problem in &self.problems {
+            causes.extend(Some(problem.cause).filter(|cause| !causes.contains(cause)));
+        }
         let messages: Vec<_> = self.problems.iter().map(|p| p.failure.message.as_str()).collect();
         Report {
             seal: self.name.as_ref(),
@@ -142,7 +138,7 @@ impl Agent {
         (words, silent)
     }
 
-    /// The most serious first.
+    /// What went wrong with the payload comes first.
     fn problems(&self, sight: &Sight, phase: Phase) -> Vec<Problem> {
         let Sight { state, seen, .. } = sight;
         let logs = sight.guest.logs(state);

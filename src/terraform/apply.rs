@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::arguments::{self, invalid};
-use super::module::{find_earlier, is_adopted};
+use super::migration::{find_earlier, is_adopted};
 use super::plan::{self, has_same_version, lost_payload};
 use super::protocol::{Value, Warnings};
 use super::provider::Context;
@@ -12,7 +12,7 @@ use super::refresh::status_after;
 use crate::azure::Removal;
 use crate::envelope::Name;
 use crate::publish::{Error, Publisher, Retag, SealOptions, UpdateOptions};
-use crate::{Exit, Failure, Payload, Ticket};
+use crate::{Exit, Explain, Failure, Payload, Ticket};
 
 const UNDO_DEADLINE: Duration = Duration::from_secs(10);
 
@@ -128,7 +128,14 @@ impl Run<'_> {
                 return Ok(Some(live.payload));
             }
             Ok(_) => {}
-            Err(error) => drop(status_after(error)?),
+            // Go on only if the vault itself says that the payload is lost.
+            Err(error) => {
+                if let Err(error) = status_after(error) {
+                    let remedy = "if the old vault is gone for good, raise payload_version";
+                    let hint = error.hint().map_or(remedy.into(), |own| format!("{own}; {remedy}"));
+                    return Err(Failure::new(error.exit(), error, hint));
+                }
+            }
         }
         warnings.push(lost_payload());
         Ok(None)

@@ -5,9 +5,9 @@
 
 mod apply;
 mod arguments;
-mod module;
+mod migration;
 mod plan;
-mod protocol;
+pub(crate) mod protocol;
 mod provider;
 mod record;
 mod refresh;

@@ -5,18 +5,18 @@
 //! the payload.
 
 use super::arguments::{self, PAYLOADS};
-use super::module::is_adopted;
+use super::migration::is_adopted;
 use super::protocol::{Value, Warnings};
 use super::provider::Context;
 use super::record::{Record, Status};
-use super::schema::OF_TICKET;
+use super::schema::NEW_STUB_ARGUMENTS;
 use crate::envelope::Mode;
 use crate::publish::{Checked, Difference, SealOptions};
 use crate::ticket::{Identity, VaultUrl};
 use crate::{Failure, Payload};
 
 /// Terraform plans again during the apply, and a provider cannot tell that from any other plan.
-const SAME_AFTER_ALL: &str = "\nIf what is unknown turns out as it was, the stub stays, and the new VM may get a \
+const USED_STUB_WARNING: &str = "\nIf what is unknown turns out as it was, the stub stays, and the new VM may get a \
                               used stub. To be sure of a new one, also change a known value in `triggers`.";
 
 pub fn has_same_version(state: &Value, arguments: &Value) -> bool {
@@ -61,10 +61,12 @@ pub fn plan(
         is_new = why.is_some();
         writes |= is_new;
         if let Some(why) = why {
-            let mut detail =
-                format!("{}: {why}.\nA VM that has it is replaced.", old.ticket.claim.name);
+            let mut detail = format!(
+                "{}: {why}.\nA VM that has it is replaced, and azurerm may reimage a scale set's instances.",
+                old.ticket.claim.name
+            );
             if !old.is_shared() && !old.ticket.node.keep && !config.is_known() {
-                detail += SAME_AFTER_ALL;
+                detail += USED_STUB_WARNING;
             }
             warnings.push(("The stub will change", detail));
         }
@@ -164,7 +166,7 @@ fn why_new_stub(
     vault: Option<&VaultUrl>,
     options: &SealOptions,
 ) -> Option<String> {
-    let unknown = OF_TICKET.into_iter().find(|name| !config[name].is_known());
+    let unknown = NEW_STUB_ARGUMENTS.into_iter().find(|name| !config[name].is_known());
     let has_prefix = |text: &str| {
         let name = &old.ticket.claim.name;
         // The module added a salt to it.

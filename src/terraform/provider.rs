@@ -8,7 +8,7 @@ use regex::{Captures, Regex};
 
 use super::arguments::{self, invalid, parsed};
 use super::protocol::{Attribute, Provider, Value, Warnings};
-use super::{apply, module, plan, refresh, schema};
+use super::{apply, migration, plan, refresh, schema};
 use crate::azure::Network;
 use crate::azure::login::Variables;
 use crate::policy::Level;
@@ -152,7 +152,7 @@ impl Provider for Bootseal {
     }
 
     fn adopt(&self, source_type: &str, source: &Value) -> Result<Value, Failure> {
-        module::adopt(source_type, source)
+        migration::adopt(source_type, source)
     }
 
     async fn refresh(&self, state: &mut Value, warnings: &mut Warnings) -> Result<(), Failure> {

@@ -1,6 +1,6 @@
 //! Bringing the state in line with the vault. It writes nothing there.
 
-use super::module::{find_earlier, is_adopted};
+use super::migration::{find_earlier, is_adopted};
 use super::protocol::{Value, Warnings};
 use super::provider::Context;
 use super::record::{Record, Status};

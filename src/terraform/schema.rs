@@ -33,7 +33,7 @@ pub const LOGIN: [&str; 18] = [
 pub const SETTINGS: [&str; 5] = ["no_ca_keys", "deadline", "proxy", "ca_file", "vault_suffix"];
 
 /// The resource's arguments whose change can take a new stub, apart from its payload.
-pub const OF_TICKET: [&str; 12] = [
+pub const NEW_STUB_ARGUMENTS: [&str; 12] = [
     "vault",
     "identities",
     "shared",

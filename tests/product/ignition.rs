@@ -40,6 +40,13 @@ fn old_file(source: &str, append: bool) -> Value {
 fn each_refusal_names_its_cause_and_place_and_quotes_no_value() {
     let source = |source: &str| of(json!({"path": "/a", "contents": {"source": source}}));
     let mount = json!({"name": "srv.mount", "enabled": true, "contents": "[Mount]\nWhere=/srv\n"});
+    let remote = |setting: &str| {
+        let contents = format!("[Mount]\nWhere=/srv\n{setting}\n");
+        let unit = json!({"name": "srv.mount", "enabled": true, "contents": contents});
+        let mut config = programs::json(&with(&[file("/srv/a", "SECRET")], &[unit]));
+        config["storage"]["filesystems"] = json!([{"device": "/dev/a", "path": "/srv"}]);
+        config.to_string()
+    };
     let many: Vec<_> = (0..2000).map(|n| file(&format!("/etc/file-{n}"), "SECRET")).collect();
     let hashed = json!({"source": "data:,SECRET", "verification": {"hash": "sha256-00"}});
     let cases = [
@@ -76,6 +83,7 @@ fn each_refusal_names_its_cause_and_place_and_quotes_no_value() {
         (of(file("/etc/ssh/../a", "SECRET")), "an absolute path without"),
         (of(file("/tmp/a", "SECRET")), "a mount hides"),
         (with(&[file("/srv/a", "SECRET")], &[mount]), "a mount hides"),
+        (remote("Options=noatime,_netdev"), "its mount waits for the network"),
         (of(file("/etc/bootseal/ignition/pending", "SECRET")), "bootseal's own"),
         (with(&[], &[json!({"name": "bootseal-fill.service", "mask": true})]), "bootseal's own"),
         (with(&[], &[json!({"name": "a\n[Service].mount"})]), "a unit's name"),
@@ -152,6 +160,52 @@ fn only_what_the_early_boot_needs_stays_in_the_clear() {
     for words in ["starts before the fill", "ConditionFirstBoot", "the network starts before it"] {
         assert!(notes.contains(words), "{notes}");
     }
+}
+
+/// The clear part of what the sealer makes of `config`.
+fn clear_part(config: String) -> Value {
+    let payload = Payload::new(config).unwrap();
+    programs::json(str::from_utf8(payload.expose()).unwrap().lines().nth(1).unwrap())
+}
+
+#[test]
+fn a_service_that_ssh_or_the_network_requires_is_not_held() {
+    let unit = |name, contents| json!({"name": format!("{name}.service"), "contents": contents});
+    let needs = json!([{"name": "a.conf", "contents": "[Unit]\nRequires=keys.service\n"}]);
+    let units = [
+        unit(
+            "firewall",
+            "[Unit]\nBindsTo=rules.service\n[Install]\nRequiredBy=NetworkManager.service",
+        ),
+        unit("rules", "[Service]\n"),
+        json!({"name": "sshd.service", "dropins": needs}),
+        unit("keys", "[Service]\n"),
+        unit("app", "[Unit]\nRequires=sshd.service\n[Install]\nWantedBy=sshd.service"),
+    ];
+    let held = clear_part(with(&[], &units))["held"].to_string();
+    let is_held = |name: &&str| held.contains(&format!("\"{name}.service"));
+    assert_eq!(
+        Vec::from_iter(["firewall", "rules", "keys", "app"].into_iter().filter(is_held)),
+        ["app"]
+    );
+}
+
+#[test]
+fn a_unit_outside_etc_can_be_enabled_before_the_fill() {
+    let body = "[Service]\nExecStart=/opt/a\n[Install]\nWantedBy=multi-user.target\n";
+    let clear = clear_part(of(file("/usr/local/lib/systemd/system/app.service", body)));
+    let source = clear["config"]["storage"]["files"][0]["contents"]["source"].as_str().unwrap();
+    let left = BASE64_STANDARD.decode(source.split_once(',').unwrap().1).unwrap();
+    assert!(left.ends_with(b"[Install]\nWantedBy=multi-user.target\n"), "{clear}");
+}
+
+/// systemd fails a timer whose service does not exist yet.
+#[test]
+fn a_timer_waits_for_the_fill_if_podman_makes_its_service() {
+    let units =
+        ["a", "b"].map(|name| json!({"name": format!("{name}.timer"), "contents": "[Timer]"}));
+    let files = [file("/etc/containers/systemd/a.container", "[Container]\n")];
+    assert_eq!(clear_part(with(&files, &units))["before"], json!(["a.timer"]));
 }
 
 #[test]

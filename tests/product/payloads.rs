@@ -173,6 +173,12 @@ fn what_cloud_init_would_skip_or_leak_is_refused_by_cause_and_line_but_never_quo
             b"#cloud-config-archive\n- 'a: 1'\n- 'runcmd: [SECRET: b]'\n".into(),
             "part 2, line 1: a runcmd item",
         ),
+        (b"#cloud-config-archive\n- \"#include\\nSECRET\"\n".into(), "an archive's entry must be"),
+        (
+            b"#cloud-config-archive\n- {type: text/plain, content: '#!SECRET'}".into(),
+            "an archive's entry",
+        ),
+        (config("write_files:\n"), "write_files must be a list"),
         (gzip(config("a: [SECRET\n")), "invalid YAML"),
         (gzip(CLEAN)[..20].into(), "does not decompress"),
         (

@@ -35,6 +35,12 @@ pub struct NodeOptions {
     pub agent: Option<AgentDownload>,
 }
 
+impl NodeOptions {
+    /// The defaults of the two deadlines.
+    pub(crate) const BOOT_DEADLINE: Duration = Duration::from_secs(180);
+    pub(crate) const DEADLINE: Duration = Duration::from_secs(3600);
+}
+
 mod whole_seconds {
     use super::*;
 

@@ -27,7 +27,7 @@ pub fn check(root: &Node) -> Result<(), Problem> {
     }
     let Some(files) = root.get("write_files") else { return Ok(()) };
     let is_expression = |node: &Node| node.text() == Some(EXPRESSION);
-    if !matches!(files.value, Value::List(_) | Value::Null) && !is_expression(files) {
+    if !matches!(files.value, Value::List(_)) && !is_expression(files) {
         return Err(Flaw::Shape("write_files", "a list of files").at(files.line));
     }
     let mut files = files.items().iter().filter(|file| !is_expression(file));

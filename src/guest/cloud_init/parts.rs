@@ -276,7 +276,15 @@ fn archive(data: &[u8], place: Place, findings: &mut Findings) -> Result<(), Pro
         let text = entry.text().or(entry.get_text("content")).map(str::as_bytes);
         let Some(content) = text.or(binary.as_deref().map(Vec::as_slice)) else { continue };
         let place = place.within(number);
-        match entry.get_text("type") {
+        let kind = entry.get_text("type");
+        if is_skipped_in_an_archive(kind, content) {
+            let shape =
+                "a cloud-config, script, boothook or template, and of that type if it has one";
+            findings.refuse(
+                Flaw::Shape("an archive's entry", shape).at(entry.line).in_part(place.part),
+            );
+        }
+        match kind {
             Some(kind) => typed_part(content, kind, place, findings),
             None if binary.is_some() && announced(content).is_none() => {
                 typed_part(content, "application/octet-stream", place, findings)
@@ -292,6 +300,15 @@ fn archive(data: &[u8], place: Place, findings: &mut Findings) -> Result<(), Pro
     Ok(())
 }
 
+/// cloud-init takes an entry by its type as it stands: it expands none, and guesses at no other.
+fn is_skipped_in_an_archive(kind: Option<&str>, content: &[u8]) -> bool {
+    match kind {
+        None => matches!(announced(content), Some(Format::Include | Format::Archive)),
+        Some("text/plain" | "text/x-not-multipart") => !content.trim_ascii().is_empty(),
+        Some(kind) => kind == "text/cloud-config-archive" || kind.starts_with("text/x-include"),
+    }
+}
+
 fn template(data: &[u8], place: Place, findings: &mut Findings) -> Result<(), Problem> {
     let text = utf8(data)?;
     let (header, body) = text.split_once('\n').unwrap_or((text, ""));
@@ -305,7 +322,8 @@ fn template(data: &[u8], place: Place, findings: &mut Findings) -> Result<(), Pr
         Some(
             format @ (Format::CloudConfig | Format::Script | Format::Boothook | Format::JsonPatch),
         ) => {
-            if outline.has_expressions && format != Format::Script {
+            if outline.has_expressions && matches!(format, Format::CloudConfig | Format::JsonPatch)
+            {
                 findings.note("jinja in a cloud-config is rendered on the first boot only");
             }
             check(rendered, format, place, findings)

@@ -128,7 +128,8 @@ impl Residue {
                 Piece::Key(key) => {
                     let stays = KEPT.split_whitespace().any(|kept| kept == key)
                         || self.always.contains(key)
-                        || key == "runcmd" && keeps_scripts;
+                        || key == "runcmd" && keeps_scripts
+                        || key == "write_files" && self.always.contains("write_files_deferred");
                     return stays.then(|| format!("`{}`", crate::text::printable(key)));
                 }
                 Piece::Boothook => "a boothook",

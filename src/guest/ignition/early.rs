@@ -47,32 +47,51 @@ const IMAGE_SERVICES: &str = "systemd- NetworkManager- sshd afterburn- coreos- f
 pub struct Reason {
     pub words: &'static str,
     /// It holds settings, and a private mode is no sign of a secret.
-    pub is_customary: bool,
+    pub may_be_private: bool,
 }
 
+/// All three hold stems of services.
 pub struct Early<'a> {
-    /// The stems of the services whose body the config has, and of those that say they are early.
-    defined: BTreeSet<&'a str>,
+    /// Those whose body the config has.
+    with_body: BTreeSet<&'a str>,
+    /// Those that say that they are early.
     pub declared: BTreeSet<&'a str>,
+    /// SSH, the network, and all that they require. To hold one of them would fail SSH.
+    vital: BTreeSet<&'a str>,
 }
 
 impl<'a> Early<'a> {
     pub fn new(entries: &'a [Entry]) -> Self {
-        let (mut defined, mut declared) = (BTreeSet::new(), BTreeSet::new());
+        let (mut with_body, mut declared) = (BTreeSet::new(), BTreeSet::new());
+        let mut requires: HashMap<_, Vec<_>> = HashMap::new();
         for entry in entries {
-            if let Some(unit) = entry.unit().filter(|unit| unit.is_service()) {
-                defined.extend(unit.is_body.then(|| stem(unit.name)));
-                declared.extend(entry.settings.is_early().then(|| stem(unit.name)));
-            }
+            let Some(unit) = entry.unit().filter(|unit| unit.is_service()) else { continue };
+            let own = stem(unit.name);
+            with_body.extend(unit.is_body.then_some(own));
+            declared.extend(entry.settings.is_early().then_some(own));
+            let services = |key| {
+                let names = entry.settings.values(key).flat_map(str::split_whitespace);
+                names.filter(|name| name.ends_with(".service")).map(stem)
+            };
+            requires
+                .entry(own)
+                .or_default()
+                .extend(services("Requires").chain(services("BindsTo")));
+            services("RequiredBy").for_each(|other| requires.entry(other).or_default().push(own));
         }
-        Self { defined, declared }
+        let (mut vital, mut next) = (BTreeSet::new(), Vec::from_iter(SERVICES.split_whitespace()));
+        while let Some(service) = next.pop() {
+            vital.insert(service);
+            next.extend(requires.remove(service).unwrap_or_default());
+        }
+        Self { with_body, declared, vital }
     }
 
-    pub fn has_service(&self, name: &str) -> bool {
+    pub fn is_early_service(&self, name: &str) -> bool {
         let stem = stem(name);
-        let is_images = !self.defined.contains(stem) && stem != "systemd-sysupdate";
+        let is_images = !self.with_body.contains(stem) && stem != "systemd-sysupdate";
         self.declared.contains(stem)
-            || SERVICES.split_whitespace().any(|known| known == stem)
+            || self.vital.contains(stem)
             || is_images && IMAGE_SERVICES.split_whitespace().any(|start| stem.starts_with(start))
     }
 
@@ -81,7 +100,7 @@ impl<'a> Early<'a> {
         match UnitFile::at(path) {
             Some(unit) if unit.name == "service" => Some("it applies to early services too"),
             Some(unit) if !unit.is_service() => Some("it is no service, so it starts early"),
-            Some(unit) => self.has_service(unit.name).then_some("the service starts early"),
+            Some(unit) => self.is_early_service(unit.name).then_some("the service starts early"),
             None if path.contains("/.ssh/authorized_keys") => Some("SSH needs it"),
             None if path.starts_with(UnitFile::FOLDER) || is_under(path, "/etc/systemd/user") => {
                 None
@@ -103,8 +122,8 @@ impl<'a> Early<'a> {
             ))
         });
         let reason = |entry: &Entry| {
-            let is_customary = entry.unit().is_some() || SETTINGS.is_match(entry.path.as_bytes());
-            self.by_path(&entry.path).map(|words| Reason { words, is_customary })
+            let may_be_private = entry.unit().is_some() || SETTINGS.is_match(entry.path.as_bytes());
+            self.by_path(&entry.path).map(|words| Reason { words, may_be_private })
         };
         let mut reasons: Vec<_> = entries.iter().map(reason).collect();
         let mut unnamed: HashMap<&str, Vec<usize>> = HashMap::new();
@@ -129,7 +148,7 @@ impl<'a> Early<'a> {
             named.extend(links.remove(&*path));
             for index in unnamed.remove(&*path).unwrap_or_default() {
                 let words = "something that starts early names it";
-                reasons[index] = Some(Reason { words, is_customary: false });
+                reasons[index] = Some(Reason { words, may_be_private: false });
                 named.extend(paths_in(&entries[index], &mut seen));
             }
         }

@@ -18,7 +18,7 @@ pub struct Entry {
     /// It does not append to what the image has.
     pub replaces: bool,
     /// Its source is text, and not a resource.
-    pub is_unit: bool,
+    pub is_text: bool,
     /// Specification 2.3 puts it on another file system than the root.
     pub is_elsewhere: bool,
     pub mode: Option<u64>,
@@ -108,7 +108,7 @@ fn read_file(config: &Value, at: String, file: &Value, work: &mut Work) -> Resul
             Some(_) => file["append"] != true,
             None => file["contents"]["source"].is_string(),
         },
-        is_unit: false,
+        is_text: false,
         is_elsewhere: filesystem.is_some_and(|name| name != "root"),
         mode: file["mode"].as_u64(),
         settings: Settings::read(b""),
@@ -122,7 +122,7 @@ fn read_unit(at: String, path: String, unit: &Value) -> Option<Entry> {
         at,
         path,
         replaces: true,
-        is_unit: true,
+        is_text: true,
         is_elsewhere: false,
         mode: None,
         settings: Settings::read(b""),

@@ -8,11 +8,11 @@ mod entries;
 #[cfg(feature = "publish")]
 mod exposure;
 #[cfg(feature = "publish")]
+pub(super) mod fallback_scan;
+#[cfg(feature = "publish")]
 mod mounts;
 #[cfg(feature = "publish")]
 pub(super) mod refusal;
-#[cfg(feature = "publish")]
-pub(super) mod refused;
 #[cfg(feature = "publish")]
 mod resource;
 #[cfg(feature = "publish")]
@@ -22,3 +22,8 @@ pub(super) mod split;
 pub(super) mod stub;
 #[cfg(feature = "publish")]
 mod unit;
+
+/// Whether a config's `ignition` object names the old specification, which Flatcar still takes.
+fn is_spec_2(header: &serde_json::Value) -> bool {
+    header["version"] == "2.3.0"
+}

@@ -30,6 +30,8 @@ pub enum Refusal {
     Repeated,
     #[error("a mount hides this path once the machine has booted")]
     Hidden,
+    #[error("its mount waits for the network, and so for the fill, which cannot then write to it")]
+    Remote,
     #[error("bootseal's own file or unit has this name")]
     Reserved,
     #[error("{what} must stay in the clear, and holds {credential}")]
@@ -59,6 +61,7 @@ impl Refusal {
                 "put the contents inline, or have a service of the config download them"
             }
             Self::LuksKey => "bind the volume with `clevis`, or have a service set it up",
+            Self::Remote => "write it elsewhere, and have a service of the config copy it there",
             Self::Hidden => "write it elsewhere, such as under /etc, /opt or /var",
             Self::Exposed { .. } | Self::Private(_) => {
                 "put the secret in a file that only an ordinary service reads; that is sealed"

@@ -7,7 +7,7 @@ use regex::bytes::Regex;
 use serde_json::{Value, json};
 
 use super::early::{Early, Reason};
-use super::entries::{self, Entry, items, text};
+use super::entries::{self, Entry, is_under, items, text};
 use super::exposure::Search;
 use super::mounts::Mounts;
 use super::refusal::Refusal;
@@ -127,7 +127,7 @@ impl Split<'_> {
         let (enabled, masked) =
             (self.units_with(&["enable", "enabled"]), self.units_with(&["mask"]));
         let mounts = Mounts::new(self.original, entries, &enabled);
-        let may_repeat = self.original["ignition"]["version"] == "2.3.0";
+        let may_repeat = super::is_spec_2(&self.original["ignition"]);
         let mut written = BTreeSet::new();
         for (entry, reason) in entries.iter().zip(early.reasons(self.original, entries)) {
             let is_repeat = !entry.is_elsewhere && !written.insert(&entry.path);
@@ -153,9 +153,15 @@ impl Split<'_> {
         let units = entries.iter().filter_map(|entry| Some((entry.unit()?.name, &entry.settings)));
         let watchers = units.clone().filter(|(name, it)| name.ends_with(".path") && !it.is_early());
         self.clear.before = watchers.map(|(name, _)| name.into()).collect();
+        // Podman makes services of these files, and systemd fails a timer whose service is missing.
+        let generated = entries.iter().filter(|it| is_under(&it.path, "/etc/containers/systemd"));
+        let stems = generated.filter_map(|it| it.path.rsplit('/').next()?.rsplit_once('.'));
+        let timers: BTreeSet<_> = stems.map(|(stem, _)| format!("{stem}.timer")).collect();
+        let timers = units.clone().filter(|(name, it)| timers.contains(*name) && !it.is_early());
+        self.clear.before.extend(timers.map(|(name, _)| name.into()));
         let services = units.map(|(name, _)| name).chain(enabled.iter().map(|name| &**name));
         let is_held = |name: &&str| {
-            name.ends_with(".service") && !early.has_service(name) && !masked.contains(*name)
+            name.ends_with(".service") && !early.is_early_service(name) && !masked.contains(*name)
         };
         self.clear.held = services.chain(ALWAYS_HELD).filter(is_held).map(Into::into).collect();
         for name in &early.declared {
@@ -173,7 +179,7 @@ impl Split<'_> {
         let download = entry.sources.iter().rposition(|(_, it)| matches!(it, Resource::Download));
         let staying = reason.map_or(download.map_or(0, |last| last + 1), |_| entry.sources.len());
         let reason =
-            reason.unwrap_or(Reason { words: "a download follows it", is_customary: false });
+            reason.unwrap_or(Reason { words: "a download follows it", may_be_private: false });
         let (is_whole, mut sealed) = (entry.replaces && download.is_none(), Vec::new());
         for (index, (at, source)) in entry.sources.iter().enumerate() {
             match source {
@@ -183,7 +189,7 @@ impl Split<'_> {
                 Resource::Inline(bytes) if index < staying => {
                     let what = format!("{shown} ({})", reason.words);
                     self.search.check(bytes, at, &what)?;
-                    if !reason.is_customary && entry.mode.is_some_and(|mode| mode & 0o104 == 0) {
+                    if !reason.may_be_private && entry.mode.is_some_and(|mode| mode & 0o104 == 0) {
                         return Err(Refusal::Private(what).at(at));
                     }
                     self.findings.in_clear.insert(what);
@@ -196,7 +202,7 @@ impl Split<'_> {
                     self.set(
                         at,
                         match left {
-                            left if entry.is_unit => json!(left.unwrap_or("# Sealed.\n".into())),
+                            left if entry.is_text => json!(left.unwrap_or("# Sealed.\n".into())),
                             Some(left) => json!({"source": stub::data_url(&left)}),
                             None => json!({"source": "data:,"}),
                         },

@@ -39,7 +39,7 @@ pub fn has_room(clear: &Clear) -> bool {
 
 fn assemble(clear: &Clear, ticket: &str, ours: Vec<(String, String)>) -> Zeroizing<String> {
     let mut config = clear.config.clone();
-    let is_old = config.get("ignition").is_some_and(|it| it["version"] == "2.3.0");
+    let is_old = config.get("ignition").is_some_and(super::is_spec_2);
     let file = |mode: u32, source: String| {
         let mut file = Map::from_iter([
             ("mode".into(), json!(mode)),
@@ -104,14 +104,13 @@ fn ascii(json: &str) -> Zeroizing<String> {
 
 /// All that it puts in the script is digits, or a seal's name.
 fn launcher(Ticket { claim, node, .. }: &Ticket) -> String {
-    let seconds =
-        |set: Option<Duration>, default| set.map_or(default, |it| it.as_secs()).to_string();
+    let seconds = |set: Option<Duration>, default| set.unwrap_or(default).as_secs().to_string();
     without_comments(include_str!("../../../systemd/ignition/launch"))
         .collect::<String>()
         .replace("@REPORT@", &report::start(Some(&claim.name), claim.pin.map(|pin| pin.generation)))
         .replace("@SHA256@", &node.agent.as_ref().map(AgentDownload::sha256).unwrap_or_default())
-        .replace("@BOOT_DEADLINE@", &seconds(node.boot_deadline, 180))
-        .replace("@DEADLINE@", &seconds(node.deadline, 3600))
+        .replace("@BOOT_DEADLINE@", &seconds(node.boot_deadline, NodeOptions::BOOT_DEADLINE))
+        .replace("@DEADLINE@", &seconds(node.deadline, NodeOptions::DEADLINE))
 }
 
 /// curl's settings are in a file, since a signature or a password must not be an argument.

@@ -63,7 +63,9 @@ impl<'a> UnitFile<'a> {
     pub const FOLDER: &'static str = "/etc/systemd/system/";
 
     pub fn at(path: &'a str) -> Option<Self> {
-        let rest = path.strip_prefix(Self::FOLDER)?;
+        // Fedora CoreOS lets Ignition write to the second.
+        let folders = [Self::FOLDER, "/usr/local/lib/systemd/system/"];
+        let rest = folders.iter().find_map(|folder| path.strip_prefix(folder))?;
         let (name, is_body) = match rest.split_once('/') {
             Some((folder, file)) if file.ends_with(".conf") => (folder.strip_suffix(".d")?, false),
             _ => (rest, true),

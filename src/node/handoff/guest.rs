@@ -122,6 +122,11 @@ impl Guest {
         }
     }
 
+    /// Takes the payload out of memory, where only cloud-init keeps one.
+    pub fn wipe(&self, state: &State, boot: &str) -> Result<(), Error> {
+        self.cloud_init().map_or(Ok(()), |guest| guest.wipe(state, boot))
+    }
+
     /// Why the secrets cannot go yet, though the guest has its payload.
     pub fn unfinished(&self) -> Error {
         self.cloud_init().map_or(Error::FirstBoot, |_| Error::Unfinished)

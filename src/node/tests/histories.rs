@@ -5,7 +5,8 @@ use fastrand::Rng;
 use super::cloud_init::Script;
 use super::machine::Machine;
 use crate::emulator::Service;
-use crate::node::{Phase, Secrets};
+use crate::node::Phase;
+use crate::node::store::Secrets;
 
 fn script(random: &mut Rng) -> Script {
     let disables_cloud_init = random.u8(..8) == 0;

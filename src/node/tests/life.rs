@@ -8,7 +8,9 @@ use super::cloud_init::{CANARY, INSTANCE, SCRIPT, Script};
 use super::machine::{Machine, seal};
 use crate::emulator::{Action, Fault, Right, Service};
 use crate::envelope::Mode;
-use crate::node::{Cause, Error, Link, Phase, Secrets, disk};
+use crate::node::doctor::Link;
+use crate::node::store::Secrets;
+use crate::node::{Cause, Error, Phase, disk};
 
 const PURGED: &str = "state=retired secrets=purged cause=-";
 
@@ -64,6 +66,24 @@ async fn a_shared_seal_reports_the_generation_that_it_fetched_and_is_kept() {
     let generation = machine.status().generation.unwrap().to_string();
     assert!(machine.model.azure.snapshot().secrets.keys().any(|name| name.contains(&generation)));
     assert_eq!(machine.reports().last().unwrap(), "state=retired secrets=kept cause=-");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_update_between_two_boots_of_one_payload_is_reported() {
+    let script = Script { reboots_in: Some("packages"), ..Script::default() };
+    let mut machine = Machine::sealed(script, Mode::Shared).await;
+    machine.start();
+    while machine.status().generation.is_none() {
+        machine.pass(0.01).await;
+    }
+    // The model boots only the canary, which comes back as a new generation.
+    for text in ["another", super::cloud_init::CANARY] {
+        let payload = crate::Payload::raw(text).unwrap();
+        machine.publisher.update(&machine.sealed.ticket, &payload).await.unwrap();
+    }
+    machine.pass(120.0).await;
+    let status = machine.status();
+    assert_eq!((status.state, status.cause), (Phase::Incomplete, Some(Cause::PartSkipped)));
 }
 
 #[tokio::test(start_paused = true)]

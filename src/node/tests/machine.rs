@@ -15,10 +15,11 @@ use super::host::{Model, SEMAPHORES, Shared};
 use crate::Payload;
 use crate::emulator::{Config, Emulator, Fault, Service, client_id};
 use crate::envelope::Mode;
+use crate::node::Agent;
 use crate::node::disk::{self, Root};
 use crate::node::handoff::cloud_init::RESTART;
 use crate::node::host::{SHUTDOWN, UNIT};
-use crate::node::{Agent, Status};
+use crate::node::status::Status;
 use crate::publish::{Publisher, SealOptions, Sealed};
 use crate::settings::Settings;
 

@@ -42,7 +42,7 @@ def test_only_parts_that_run_on_every_boot_last(instance):
     kinds = ["cloud-boothook", "x-shellscript", "cloud-config", "part-handler", "x-own"]
     parts = [part(kind, kind, b"x") for kind in kinds]
     for always, lasting in [(set(), [0, 3]), ({"scripts_user"}, [0, 1, 3])]:
-        assert residue.lasting_parts(instance, parts, always) == [parts[n] for n in lasting]
+        assert residue.lasting_parts(instance, parts, always, set()) == [parts[n] for n in lasting]
 
 
 STUB = b"#cloud-boothook\r\nbootseal-ticket:abc\r\n"
@@ -86,7 +86,7 @@ def test_a_failed_modules_error_is_noted_and_stored_without_its_text(monkeypatch
         raise ValueError("hunter2")
 
     monkeypatch.setattr(stages, "latest", {"given": "payload"})
-    run = stages.witnessed(lambda _cloud, _name, functor: functor())
+    run = stages.noting_modules(lambda _cloud, _name, functor: functor())
     with pytest.raises(ValueError) as raised:
         run(None, "config-apt-configure", module)
     assert "hunter2" not in repr(raised.value)
@@ -100,6 +100,18 @@ def test_a_failed_modules_error_is_noted_and_stored_without_its_text(monkeypatch
     [
         (b"runcmd: [systemctl reboot]", ["*"]),
         (b"/sbin/shutdown -r now", ["*"]),
+        (b"runcmd:\n  - reboot", ["*"]),
+        (b"runcmd: [[systemctl, --no-block, reboot]]", ["*"]),
+        (b"- cloud-init-per once again reboot", ["*"]),
+        (b"if test -e /a; then sudo poweroff; fi", ["*"]),
+        (b"sh -c 'init 6'", ["*"]),
+        (b"Before=shutdown.target", []),
+        (b"  # done; reboot later", []),
+        (b"echo no reboot needed", []),
+        (b"  shutdown-delay-duration: 5s", []),
+        (b"test -e /var/run/reboot-required", []),
+        (b'{"reboot": false}', []),
+        (b'power_state: {mode: "reboot"}', []),
         (b"echo '@reboot root true' >/etc/cron.d/a", []),
         (b"power_state: {mode: poweroff}", []),
         (b"package_reboot_if_required: false", []),

@@ -2,6 +2,7 @@
 
 import json
 
+from support.ignition import readable
 from support.payloads import CANARY
 
 
@@ -25,6 +26,7 @@ def test_new_contents_keep_the_vm_and_a_new_clear_part_replaces_it(project):
     assert "the clear part of the Ignition config" in project.apply()
     assert b"/etc/moved" in project.stub() and project.vm() != vm
     assert project.fetched(stub).endswith(b"-2") and CANARY.encode() not in project.stored()
+    assert CANARY not in readable(project.stub())
 
 
 def test_a_config_that_is_known_only_at_apply_keeps_its_stub_if_it_can(project):

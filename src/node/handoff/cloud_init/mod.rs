@@ -4,10 +4,10 @@
 //! and notes what cloud-init does.
 
 pub(in crate::node) mod evidence;
-mod released;
 mod scripts;
 mod semaphores;
 mod ticket;
+mod version_1;
 
 use std::collections::BTreeSet;
 use std::fs::OpenOptions;
@@ -171,9 +171,7 @@ impl CloudInit {
     /// A disk that is restored from a backup, or moved to another VM, is a new instance to
     /// cloud-init, with the old custom data.
     pub fn predecessor(&self, name: &Name) -> Result<Option<PathBuf>, Error> {
-        self.store
-            .predecessor(name)?
-            .map_or_else(|| self.released_predecessor(name), |p| Ok(Some(p)))
+        self.store.predecessor(name)?.map_or_else(|| self.v1_predecessor(name), |p| Ok(Some(p)))
     }
 
     /// For a machine whose secret is gone: it goes on with what residue can be had.
@@ -225,7 +223,7 @@ impl CloudInit {
         }
         self.adopt(offer.ticket, offer.is_replacement)?;
         if self.remembered()?.is_empty() {
-            self.strike_all()?;
+            self.clear_semaphores()?;
         }
         self.mount_scripts(host)?;
         let note = Note::Fetched { generation: offer.generation };

@@ -47,7 +47,7 @@ impl CloudInit {
     }
 
     /// Makes each module that ran before there was a payload or a hand-off run again with them.
-    pub(super) fn strike_all(&self) -> Result<(), Error> {
+    pub(super) fn clear_semaphores(&self) -> Result<(), Error> {
         let mut stale = disk::names(&self.semaphore(""))?;
         stale.retain(|name| !name.starts_with("config_held_"));
         // Only a machine that booted without a stub has run these. The image's own scripts must
@@ -63,10 +63,10 @@ impl CloudInit {
                 disk::remove(&cloud.join("sem/config_scripts_per_once.once"))?;
             }
         }
-        stale.iter().try_for_each(|name| self.strike(name))
+        stale.iter().try_for_each(|name| self.clear_semaphore(name))
     }
 
-    pub(super) fn strike(&self, name: &str) -> Result<(), Error> {
+    pub(super) fn clear_semaphore(&self, name: &str) -> Result<(), Error> {
         let path = self.semaphore(name);
         if name != "config_ssh" {
             return Ok(disk::remove(&path)?);

@@ -78,7 +78,7 @@ fn read(folder: &Path, boot: &str) -> Result<Option<State>, Error> {
 }
 
 impl CloudInit {
-    fn released_folder(&self) -> PathBuf {
+    fn v1_folder(&self) -> PathBuf {
         self.instance("bootseal")
     }
 
@@ -88,11 +88,11 @@ impl CloudInit {
     }
 
     /// The state as it will be migrated. This changes nothing.
-    pub fn released_state(&self, boot: &str) -> Result<Option<State>, Error> {
-        read(&self.released_folder(), if self.is_live() { boot } else { EARLIER_BOOTS })
+    pub fn v1_state(&self, boot: &str) -> Result<Option<State>, Error> {
+        read(&self.v1_folder(), if self.is_live() { boot } else { EARLIER_BOOTS })
     }
 
-    pub(super) fn released_predecessor(&self, name: &Name) -> Result<Option<PathBuf>, Error> {
+    pub(super) fn v1_predecessor(&self, name: &Name) -> Result<Option<PathBuf>, Error> {
         let instances = self.root.at(CLOUD).join("instances");
         let folders =
             disk::names(&instances)?.into_iter().map(|id| instances.join(id).join("bootseal"));
@@ -104,7 +104,7 @@ impl CloudInit {
 
     /// Each step can be done again, until the new state is saved.
     pub fn migrate(&self, host: &dyn Host, state: &mut State) -> Result<(), Error> {
-        let old = self.released_folder();
+        let old = self.v1_folder();
         self.take_residue_from(&old)?;
         if let Some(stub) = disk::read(&old.join("stub"))? {
             files::write(&self.replacement(), stub)?;
@@ -117,10 +117,10 @@ impl CloudInit {
             for name in disk::names(&self.semaphore(""))? {
                 let content = disk::text(&self.semaphore(&name))?;
                 if baseline.get(&name).is_none_or(|before| before.trim() != content) {
-                    self.strike(&name)?;
+                    self.clear_semaphore(&name)?;
                 }
             }
-            self.strike("config_set_hostname")?;
+            self.clear_semaphore("config_set_hostname")?;
         }
         if old.join("keep-host-keys").exists() {
             disk::refresh(&self.semaphore("config_held_ssh"), "")?;
@@ -154,7 +154,7 @@ impl CloudInit {
         }
         files::write(&self.root.memory("scripts"), names.join("\n"))?;
         host.unmount(&folder)?;
-        host.unmount(&self.released_folder().join("live"))?;
+        host.unmount(&self.v1_folder().join("live"))?;
         for name in names.iter().filter(|name| !folder.join(name).exists()) {
             let link = folder.join(name);
             symlink(self.tmpfs().join(name), &link).map_err(failed("link", &link))?;
@@ -186,7 +186,7 @@ impl CloudInit {
     }
 
     /// Whether a migration must wait: cloud-init is still using what version 1 has mounted.
-    pub fn is_in_released_hands(&self, activity: Activity) -> bool {
+    pub fn is_run_by_v1_agent(&self, activity: Activity) -> bool {
         self.holds_payload() && activity == Activity::Busy
     }
 }
