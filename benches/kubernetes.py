@@ -8,7 +8,9 @@ import os
 import statistics
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from ca import signing
@@ -62,6 +64,41 @@ def one_by_one(plane: Plane, count: int) -> list[float]:
         tenant.write(name, data)
         times.append(published(tenant, done)[name] - began)
     return times
+
+
+def paths(plane: Plane, count: int = 15) -> None:
+    """A machine's seal and clean-up, and a pool's rotation, as the vault sees the last two."""
+
+    def until_the_vault_has(method: str, more: int, change: Callable[[], object]) -> float:
+        def done() -> int:
+            requests = plane.azure.requests(service="vault", method=method)
+            return sum(request["status"] in (200, 204) for request in requests)
+
+        before, began = done(), time.monotonic()
+        change()
+        wait_for("the vault", lambda: done() >= before + more, pause=0.005)
+        return time.monotonic() - began
+
+    for filler in (ONE_SECRET, 10 * ONE_SECRET):
+        tenant, names = prepare(plane, f"paths-{filler}", count)
+        times = collections.defaultdict(list)
+        for done, name in enumerate(names, 1):
+            data, before = payload(filler), len(plane.azure.state()["secrets"])
+            began = time.monotonic()
+            tenant.write(name, data)
+            times["seal"].append(published(tenant, done)[name] - began)
+            chunks = len(plane.azure.state()["secrets"]) - before
+            times["clean-up"].append(
+                until_the_vault_has("DELETE", 2 * chunks, partial(tenant.join, name))
+            )
+        tenant.sealed("pool", payload(filler), pool=True)
+        for _ in names:
+            rotate = partial(tenant.write, "pool", payload(filler))
+            times["rotation"].append(until_the_vault_has("PUT", chunks + 1, rotate))
+        medians = (
+            f"{path} {statistics.median(each) * 1000:.0f} ms" for path, each in times.items()
+        )
+        print(f"a payload of {len(data)} bytes: {', '.join(medians)}")
 
 
 def burst(plane: Plane, name: str, count: int, filler: int, sealed: bool) -> tuple[float, int]:
@@ -197,6 +234,7 @@ def main() -> None:
     parser.add_argument("--machines", type=int, default=200)
     parser.add_argument("--fleet", type=int, nargs="+", help="time one more machine at these sizes")
     parser.add_argument("--certificates", action="store_true", help="time the signer")
+    parser.add_argument("--paths", action="store_true", help="time each path at two sizes")
     options = parser.parse_args()
     count = options.machines
     print(f"{PROGRAMS}, against the emulator with {options.latency} ms a request")
@@ -209,6 +247,8 @@ def main() -> None:
     ):
         if options.fleet:
             return fleet(plane, options.fleet)
+        if options.paths:
+            return paths(plane)
         times = sorted(one_by_one(plane, 50))
         median = statistics.median(times)
         print(

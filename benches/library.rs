@@ -1,6 +1,6 @@
 //! The library's calls, from inside a process, against an emulator on loopback.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use base64::prelude::*;
 use bootseal::Payload;
@@ -9,7 +9,7 @@ use bootseal::envelope::Mode;
 use bootseal::node::Fetcher;
 use bootseal::publish::{Publisher, SealOptions};
 
-const CALLS: [&str; 5] = ["Payload::for_cloud_init", "seal", "Fetcher::fetch", "update", "revoke"];
+const CALLS: [&str; 8] = ["Payload::new", "seal", "Fetcher::fetch", "update", "verify", "rekey", "revoke", "Fetcher::delete"];
 const RUNS: usize = 7;
 
 type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
@@ -38,15 +38,22 @@ async fn once(size: usize) -> Outcome<Vec<f64>> {
     options.mode = Mode::OneMachine;
 
     let mut laps = vec![Instant::now()];
-    let payload = Payload::for_cloud_init(text)?;
+    let payload = Payload::new(text)?;
     laps.push(Instant::now());
     let ticket = publisher.seal(&payload, &options).await?.ticket;
     laps.push(Instant::now());
-    Fetcher::new(&azure.network(0), &ticket)?.fetch(std::time::Duration::ZERO).await?;
+    let machine = Fetcher::new(&azure.network(0), &ticket)?;
+    machine.fetch(Duration::ZERO).await?;
     laps.push(Instant::now());
     publisher.update(&shared, &next).await?;
     laps.push(Instant::now());
-    publisher.revoke_ticket(&ticket).await?;
+    publisher.verify(&shared).await?;
+    laps.push(Instant::now());
+    let second = publisher.rekey(&shared, None, |_| Ok(())).await?.ticket;
+    laps.push(Instant::now());
+    publisher.revoke_ticket(&second).await?;
+    laps.push(Instant::now());
+    machine.delete(Duration::ZERO).await?;
     laps.push(Instant::now());
     Ok(laps.windows(2).map(|lap| (lap[1] - lap[0]).as_secs_f64() * 1000.0).collect())
 }

@@ -154,6 +154,24 @@ def commands(folder: Path) -> None:
     table("Commands at 20 ms a request, median ms", ["Command", "15 KB", "150 KB", "1.5 MB"], rows)
 
 
+def provision(_: Path) -> None:
+    def rows() -> Iterator[list[object]]:
+        for count in (2, 20):
+            with Emulator(latency_ms=20) as azure:
+                group = f"/subscriptions/{azure.variables['AZURE_SUBSCRIPTION_ID']}/resourceGroups"
+                kind = f"{group}/example-rg/providers/Microsoft.ManagedIdentity"
+                names = [f"{kind}/userAssignedIdentities/node-{n}" for n in range(count)]
+                for name in names:
+                    azure.arm("PUT", name, {})
+                command = ["bootseal", "provision", "-g", "example-rg", "--vault", "made"]
+                command += [f"--identity={','.join(names)}"]
+                steps = [command, command, [*command, "--delete", "--yes"]]
+                yield [count, *(milliseconds(step, azure.env) for step in steps)]
+
+    header = ["Identities", "First run", "Unchanged", "`--delete`"]
+    table("`provision` at 20 ms a request, with roles that apply at once, ms", header, rows())
+
+
 def library(_: Path) -> None:
     sys.stdout.flush()
     subprocess.run([os.environ["BOOTSEAL_BENCH_LIBRARY"]], env={}, check=True)
@@ -168,6 +186,7 @@ PARTS: list[Callable[[Path], None]] = [
     status,
     vault,
     commands,
+    provision,
     hostile,
     library,
     terraform,

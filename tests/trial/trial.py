@@ -105,6 +105,7 @@ def check(
     with report.step("Checking the vault's limit"):
         vault.throttling(plain, report)
     report.leave("A read-only vault refuses changes with 503, and signs", "only Azure can cause it")
+    report.leave("A recovered vault has its tags", "the trial does not recover its vault")
     report.leave("A page lists 50 machines", "too costly; bootseal takes a page of any size")
 
 

@@ -74,7 +74,7 @@ def test_bicep_finds_nothing_wrong_with_the_templates(trial):
 
 def test_three_stock_machines_boot_and_every_assumption_holds(trial):
     assert trial.run(stdin=typed("example-rg\n")) == 0
-    assert len(trial.rows("holds")) == 28 and len(trial.rows("not checked")) == 2
+    assert len(trial.rows("holds")) == 28 and len(trial.rows("not checked")) == 3
     assert len(trial.cloud.machines) == 3 and trial.left_nothing()
     assert "bootseal-ticket" not in trial.log + trial.table
 
