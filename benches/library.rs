@@ -9,7 +9,16 @@ use bootseal::envelope::Mode;
 use bootseal::node::Fetcher;
 use bootseal::publish::{Publisher, SealOptions};
 
-const CALLS: [&str; 8] = ["Payload::new", "seal", "Fetcher::fetch", "update", "verify", "rekey", "revoke", "Fetcher::delete"];
+const CALLS: [&str; 8] = [
+    "Payload::new",
+    "seal",
+    "Fetcher::fetch",
+    "update",
+    "verify",
+    "rekey",
+    "revoke",
+    "Fetcher::delete",
+];
 const RUNS: usize = 7;
 
 type Outcome<T> = Result<T, Box<dyn std::error::Error>>;

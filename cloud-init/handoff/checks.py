@@ -10,12 +10,15 @@ from . import evidence, modules
 from .residue import body_of
 
 TICKET = re.compile(rb"(?m)^\s*(bootseal-ticket:\S+)")
-SHUTDOWN = re.compile(rb"""\b(?:reboot|shutdown|poweroff|halt|kexec|init [06])(?![\w.=-]|["']?:)""")
+SHUTDOWN = re.compile(
+    rb"""\b(?:reboot|shutdown|poweroff|halt|kexec|init [06])(?:\.target)?(?![\w.=-]|["']?:)"""
+)
 # What stands before a command in its line: a script's or a YAML list's separator, or a program
 # that runs the command; then any quotes, options and folders.
 BEFORE_A_COMMAND = re.compile(
-    rb"""(?:^\s*-?|[;&|(`\[{,]|\\n|\bExec\w+=|\s-c|cloud-init-per\s+\S+\s+\S+"""
-    rb"""|\b(?:then|else|do|exec|sudo|nohup|setsid|systemctl))"""
+    rb"""(?:^[\s-]*|[;&|()`\[{},]|\\n|\bExec\w+=[-+@]*|\s-\w*c|\$\w+"""
+    rb"""|cloud-init-per\s+\S+\s+\S+|\btimeout\s+\S+|\bsystemctl\b.*\b(?:start|isolate)"""
+    rb"""|\b(?:then|else|do|exec|eval|trap|env|command|sudo|nohup|setsid|systemctl|systemd-run))"""
     rb"""[\s"',]*(?:--?[\w=][\w=-]*[\s"',]+)*(?:/[\w/]*/)?$"""
 )
 

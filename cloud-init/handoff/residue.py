@@ -13,19 +13,28 @@ from . import files
 # reporting are read again too, but hold credentials. `seal` names these keys from the same file.
 KEYS = files.read(os.path.dirname(__file__) + "/residue-keys.txt").decode().split()
 CONFIG_PART = "bootseal-residue"
-# The keys that a module reads, where the schema does not list them under its name.
-ALSO_READS = {"scripts_user": "runcmd", "write_files_deferred": "write_files"}
 
 
 def write(state: str, parts: List[Any], config: Dict[str, Any], always: Set[str]) -> None:
     keys = keys_of(always).union(KEYS)
-    kept = dump({**no_default_user(config), **{k: v for k, v in config.items() if k in keys}})
+    lasting = {key: value for key, value in config.items() if key in keys}
+    if "write_files_deferred" in always and "write_files" not in keys:
+        deferred = deferred_files(config)
+        lasting.update({"write_files": deferred} if deferred else {})
+    kept = dump({**no_default_user(config), **lasting})
     residue = MIMEMultipart(boundary="bootseal-residue")
     for part in parts:
         residue.attach(new_part(part.get_content_type(), part.get_filename(), body_of(part)))
     residue.attach(new_part("text/cloud-config", CONFIG_PART, kept.encode()))
     files.replace(state + "residue.yaml", kept)
     files.replace(state + "residue", str(residue))
+
+
+def deferred_files(config: Dict[str, Any]) -> List[Any]:
+    from cloudinit import util
+
+    entries = [entry for entry in config.get("write_files") or [] if isinstance(entry, dict)]
+    return [entry for entry in entries if util.get_cfg_option_bool(entry, "defer")]
 
 
 def no_default_user(config: Dict[str, Any]) -> Dict[str, Any]:
@@ -42,7 +51,7 @@ def keys_of(modules: Set[str]) -> Set[str]:
     from cloudinit.config.schema import get_schema
 
     definitions = get_schema()["$defs"]
-    keys = {key for module, key in ALSO_READS.items() if module in modules}
+    keys = {"runcmd"} if "scripts_user" in modules else set()
     for module in modules:
         keys.update(definitions.get("cc_" + module, {}).get("properties", [module]))
     return keys

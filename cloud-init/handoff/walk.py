@@ -156,7 +156,9 @@ class Walk:
         at = names.index(GUARD) if GUARD in names else len(others)
         self.parts[:] = others[:at] + new + others[at:]
         # The parts beside the stub are merged into it already, and must not append to it again.
-        self.parts.sort(key=lambda part: part.get_filename() == residue.CONFIG_PART)
+        # But a template there must still have its say, since it can render to something new.
+        if all(part.get_content_type() != "text/jinja2" for part in others[at:]):
+            self.parts.sort(key=lambda part: part.get_filename() == residue.CONFIG_PART)
 
     def end(self) -> None:
         # Or the payload would be pickled into obj.pkl.

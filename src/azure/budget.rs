@@ -20,6 +20,8 @@ pub struct Budget {
     length: Duration,
     /// `None` gives each request the whole length.
     start: Option<Instant>,
+    /// Whether the deadline cuts a slow login short too.
+    bounds_login: bool,
     listener: Option<Listener>,
     last_notice: Arc<Mutex<Option<(Kind, Instant)>>>,
 }
@@ -30,6 +32,7 @@ impl Budget {
             side,
             length,
             start: Some(Instant::now()),
+            bounds_login: true,
             listener: None,
             last_notice: Arc::default(),
         }
@@ -39,6 +42,12 @@ impl Budget {
     #[cfg(feature = "publish")]
     pub fn per_request(self) -> Self {
         Self { start: None, ..self }
+    }
+
+    /// For a deadline that is shorter than the Azure CLI may take.
+    #[cfg(feature = "publish")]
+    pub fn besides_login(self) -> Self {
+        Self { bounds_login: false, ..self }
     }
 
     #[cfg(any(feature = "node", feature = "publish"))]
@@ -96,6 +105,10 @@ impl Tries<'_> {
     /// `wanted`, cut to the deadline but never to less than a first attempt gets.
     pub fn within_deadline(&self, wanted: Duration) -> Duration {
         wanted.min(self.end.saturating_duration_since(Instant::now())).max(attempt_timeout(0))
+    }
+
+    pub fn for_login(&self, wanted: Duration) -> Duration {
+        if self.budget.bounds_login { self.within_deadline(wanted) } else { wanted }
     }
 
     /// Forgets the failures so far, which were about something that has since been replaced.

@@ -27,7 +27,7 @@ pub const PARALLEL: usize = 64;
 const MAX_SECRET_ANSWER: usize = 256 * 1024;
 #[cfg(feature = "publish")]
 const MAX_PAGE_ANSWER: usize = 4 << 20;
-/// The Azure CLI can take this long, so no deadline cuts an operator's login shorter.
+/// The Azure CLI can take this long.
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(60);
 /// Parallel requests share a failed login for this long: the metadata service has a low limit.
 const SHARED_FAILURE: Duration = Duration::from_millis(200);
@@ -194,8 +194,7 @@ impl Caller {
         };
         // Attached up front: that saves the SDK's round trip for a challenge, and its race
         // between parallel first requests.
-        let patience = if account.identity.is_some() { tries.timeout() } else { LOGIN_TIMEOUT };
-        let token = account.token(&self.scope, patience).await?;
+        let token = account.token(&self.scope, tries.for_login(LOGIN_TIMEOUT)).await?;
         let mut request = request.clone();
         request.insert_header("authorization", format!("Bearer {}", token.secret()));
         // Resource Manager answers a write only when it is done.

@@ -4,6 +4,7 @@
 //! variables change its mode, and it has retries of its own that never cover a late identity.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use azure_core::credentials::{AccessToken, Secret, TokenCredential, TokenRequestOptions};
@@ -35,7 +36,7 @@ impl Metadata {
 
     /// `None` takes the machine's default identity, which only the operator's side may do.
     pub fn credential(&self, identity: Option<Identity>) -> Arc<dyn TokenCredential> {
-        Arc::new(ManagedIdentity { metadata: self.clone(), identity })
+        Arc::new(ManagedIdentity { metadata: self.clone(), identity, failures: 0.into() })
     }
 
     /// Whether this is an Azure machine. The service refuses a bare request at once, while a
@@ -100,6 +101,8 @@ impl Metadata {
 struct ManagedIdentity {
     metadata: Metadata,
     identity: Option<Identity>,
+    /// In a row. Each makes the next attempt longer.
+    failures: AtomicU32,
 }
 
 #[derive(Deserialize)]
@@ -124,9 +127,9 @@ impl TokenCredential for ManagedIdentity {
         };
         let mut query = vec![("api-version", "2018-02-01"), ("resource", resource)];
         query.extend(id.as_deref().map(|id| (parameter, id)));
-        // A machine's caller gives its first attempts less.
-        let longest = attempt_timeout(u32::MAX);
-        let token: Token = self.metadata.get("identity/oauth2/token", &query, longest).await?;
+        let timeout = attempt_timeout(self.failures.fetch_add(1, Relaxed));
+        let token: Token = self.metadata.get("identity/oauth2/token", &query, timeout).await?;
+        self.failures.store(0, Relaxed);
         let left = Duration::from_secs(token.expires_in.parse::<u32>().unwrap_or(0).into());
         Ok(AccessToken::new(token.access_token, OffsetDateTime::now_utc() + left))
     }

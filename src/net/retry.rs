@@ -69,7 +69,7 @@ pub fn patience(side: Side, call: Call, kind: Kind) -> Patience {
         Dns => seconds(3),
         // A role that is new reaches the vault's servers one by one. One that has allowed the
         // read, and still lacks the right to delete after that, is meant so.
-        NoRole if call.removes() && side == Side::Node => seconds(30),
+        NoRole if call.removes() && side == Side::Node => seconds(10),
         NoRole | NoAccessPolicy if call.removes() => Patience::None,
         NoRole => Patience::ToDeadline,
         NoAccessPolicy | Firewall | PrivateOnly if side == Side::Node => Patience::ToDeadline,

@@ -157,7 +157,8 @@ fn only_what_the_early_boot_needs_stays_in_the_clear() {
                     /etc/tmpfiles.d/a.conf /opt/early.env /opt/early.sh";
     assert_eq!(Vec::from_iter(paths).join(" "), expected);
     let notes = Vec::from_iter(found.notes).join("\n");
-    for words in ["starts before the fill", "ConditionFirstBoot", "the network starts before it"] {
+    for words in ["can start before the fill", "ConditionFirstBoot", "the network starts before it"]
+    {
         assert!(notes.contains(words), "{notes}");
     }
 }
@@ -170,7 +171,7 @@ fn clear_part(config: String) -> Value {
 
 #[test]
 fn a_service_that_ssh_or_the_network_requires_is_not_held() {
-    let unit = |name, contents| json!({"name": format!("{name}.service"), "contents": contents});
+    let unit = |name, contents| json!({"name": format!("{name}.service"), "enabled": true, "contents": contents});
     let needs = json!([{"name": "a.conf", "contents": "[Unit]\nRequires=keys.service\n"}]);
     let units = [
         unit(

@@ -1,9 +1,12 @@
 """Azure as the Azure CLI's login sees it, in single requests that bootseal has no part in."""
 
 import base64
+import contextlib
+import http.client
 import json
 import re
 import subprocess
+import threading
 import time
 import urllib.error
 import urllib.request
@@ -14,7 +17,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-# By the provider that a resource ID names last.
+# By the provider that a resource ID names last. Disks have versions of their own.
 API_VERSIONS = {
     "Authorization": "2022-04-01",
     "Compute": "2024-11-01",
@@ -23,6 +26,7 @@ API_VERSIONS = {
     "Network": "2023-04-01",
     "Resources": "2021-04-01",
     "Storage": "2023-01-01",
+    "disks": "2024-03-02",
 }
 
 
@@ -60,13 +64,16 @@ def causes(error: Any) -> str:
 
 
 def send(method: str, url: str, headers: dict[str, str], body: bytes | None = None) -> Answer:
+    request = urllib.request.Request(url, body, headers, method=method)
     try:
-        request = urllib.request.Request(url, body, headers, method=method)
-        response = urllib.request.urlopen(request, timeout=120)
-    except urllib.error.HTTPError as refusal:
-        response = refusal
-    with response:
-        return Answer(response.status, response.headers, response.read())
+        try:
+            response = urllib.request.urlopen(request, timeout=120)
+        except urllib.error.HTTPError as refusal:
+            response = refusal
+        with response:
+            return Answer(response.status, response.headers, response.read())
+    except http.client.HTTPException as error:
+        raise ConnectionError(repr(error)) from error
 
 
 def run(*command: str | Path, stdin: str = "") -> str:
@@ -92,7 +99,7 @@ class Cloud:
         endpoints = json.loads(run("az", "cloud", "show", "--output=json"))["endpoints"]
         self._manager = endpoints["resourceManager"].rstrip("/")
         self._audience = endpoints["activeDirectoryResourceId"]
-        self._token = cache(self._new_token)
+        self._token, self._asking = cache(self._new_token), threading.Lock()
 
     def az(self, *arguments: str) -> Any:
         output = run("az", *arguments, f"--subscription={self.subscription}", "--output=json")
@@ -103,11 +110,13 @@ class Cloud:
 
     def token(self, audience: str) -> str:
         # The CLI's tokens last at least five minutes more.
-        return self._token(audience, time.monotonic() // 240)
+        with self._asking:
+            return self._token(audience, time.monotonic() // 240)
 
-    def principal(self) -> str:
+    def claim(self, name: str) -> str:
+        """Of the login's token: `oid` is its principal, and `tid` its tenant."""
         claims = base64.urlsafe_b64decode(self.token(self._audience).split(".")[1] + "==")
-        return str(json.loads(claims)["oid"])
+        return str(json.loads(claims)[name])
 
     def call(self, method: str, url: str, audience: str, body: object) -> Answer:
         login = {"Authorization": f"Bearer {self.token(audience)}"}
@@ -120,17 +129,32 @@ class Cloud:
 
     def arm(self, method: str, id: str, body: object = None) -> Answer:
         provider = ["Resources", *re.findall(r"/providers/Microsoft\.(\w+)", id)][-1]
-        url = f"{self._manager}{id}?api-version={API_VERSIONS[provider]}"
+        version = API_VERSIONS["disks" if "/disks/" in id else provider]
+        url = f"{self._manager}{id}?api-version={version}"
+        # Every request here can be repeated.
+        for pause in (1, 2, 4, 8, 16, 32):
+            with contextlib.suppress(OSError):
+                answer = self.call(method, url, self._audience, body)
+                if answer.status != 429 and answer.status < 500:
+                    return answer
+            time.sleep(pause)
         return self.call(method, url, self._audience, body)
+
+    def unregistered_providers(self) -> list[str]:
+        """Those that a login with rights on the group alone could not register either."""
+        needed = ["Compute", "KeyVault", "ManagedIdentity", "Network", "Storage"]
+        path = f"/subscriptions/{self.subscription}/providers"
+        listed = self.arm("GET", path).expect_success("listing the providers").json["value"]
+        states = {each["namespace"].lower(): each["registrationState"] for each in listed}
+        names = [f"Microsoft.{name}" for name in needed]
+        return [name for name in names if states.get(name.lower()) != "Registered"]
 
     def settled(self, id: str, minutes: int) -> Any:
         """A resource's properties, once Azure has finished its change."""
         found: dict[str, Any] = {}
 
         def has_ended() -> bool:
-            answer = self.arm("GET", id)
-            if answer.status != 429 and answer.status < 500:
-                found.update(answer.expect_success(f"reading {id}").json["properties"])
+            found.update(self.arm("GET", id).expect_success(f"reading {id}").json["properties"])
             return found.get("provisioningState") in ("Succeeded", "Failed", "Canceled")
 
         wait_for(id, has_ended, minutes)

@@ -1,6 +1,7 @@
 """Boots machines from stubs, and checks them and what Resource Manager says of them."""
 
 import base64
+import contextlib
 import hashlib
 import json
 import re
@@ -9,9 +10,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from cloud import Cloud, run, send, wait_for
+from cloud import Answer, Cloud, Failed, run, send, wait_for
 from report import Report
 from resources import Resources
+from vault import Vault
 
 PAYLOAD = """#cloud-config
 write_files:
@@ -23,8 +25,9 @@ runcmd:
 LOOK = r"""
 PATH=$PATH:/usr/local/bin:/opt/bin
 . /etc/os-release
+timeout 600 cloud-init status --wait --long | tail -c 1500
 echo "trial image=$PRETTY_NAME, $(cloud-init --version 2>&1)"
-echo "trial cloud-init=$(timeout 600 cloud-init status --wait | sed -n 's/^status: //p')"
+echo "trial cloud-init=$(cloud-init status | sed -n 's/^status: //p')"
 echo "trial canary=$(sha256sum </root/canary | cut -d' ' -f1)"
 echo "trial runs=$(wc -l </root/runs)"
 echo "trial copies=$(grep -rlsFf /root/canary /etc /run /tmp /var | tr '\n' ' ')"
@@ -37,11 +40,14 @@ class Machines:
         self._cloud, self._resources, self._report = cloud, resources, report
         self._canary = f"canary-{secrets.token_hex(16)}"
         self._stubs: dict[str, str] = {}
+        self._ids: dict[str, str] = {}
 
     def make(self, agent_url: str, agent: bytes, image: str, size: str) -> None:
         resources = self._resources
         seal = ["seal", "-", "--base64", f"--agent-url={agent_url}"]
         seal += [f"--agent-sha256={hashlib.sha256(agent).hexdigest()}"]
+        # The machines' roles are new, and can take this long.
+        seal += ["--node-boot-deadline=10m"]
         for name, options in {
             "vmStub": [f"--identity={resources.node}"],
             "sharedStub": [f"--identity={resources.reader}", "--shared"],
@@ -66,21 +72,45 @@ class Machines:
         holds = (done.returncode, len(rows)) == (0, 3)
         report.check("`status` finds three machines, and succeeds", holds, seen)
         for name, row in sorted(rows.items()):
+            self._ids[name] = row["id"]
             # A one-machine seal has left the vault by then, or is about to.
             is_current = row["currency"] == "current" or row["scale_set"] is None
             seen = " ".join([row["state"], *row["causes"], row["detail"] or ""])
             holds = row["verdict"] == "booted" and is_current
             report.check(f"{name} has booted from its stub", holds, seen)
 
-    def check_vault(self) -> None:
-        def verify(stub: str) -> int:
-            return self._resources.try_bootseal("verify", "-", stdin=self._stubs[stub]).returncode
+    def check_vault(self, vault: Vault) -> None:
+        report, stub = self._report, self._stubs["vmStub"]
+        head = json.loads(self._resources.bootseal("inspect", "-", "--json", stdin=stub))["name"]
 
-        claim = "The VM deletes its secrets"
-        wait_for("the VM to delete its secrets", lambda: verify("vmStub") == 66, minutes=5)
-        self._report.check(claim, True, "`verify` exits with 66")
-        seen = f"`verify` exits with {verify('sharedStub')}"
-        self._report.expect("The shared seal stays", seen, "`verify` exits with 0")
+        def statuses() -> list[int]:
+            return [
+                vault.send("GET", f"{kind}/{head}").status for kind in ("secrets", "deletedsecrets")
+            ]
+
+        with contextlib.suppress(Failed):
+            wait_for("the purge", lambda: self._secrets() == "purged", minutes=5)
+        seen = f"it says {self._secrets()}; the vault answers {statuses()}"
+        expected = "it says purged; the vault answers [404, 404]"
+        report.expect("The VM deletes and purges its secrets", seen, expected)
+        shared = self._resources.try_bootseal("verify", "-", stdin=self._stubs["sharedStub"])
+        seen = f"`verify` exits with {shared.returncode}"
+        report.expect("The shared seal stays", seen, "`verify` exits with 0")
+
+    def _secrets(self) -> str:
+        """What the VM's console says has become of them."""
+        only = f"--vm={self._resources.vm.rsplit('/', 1)[1]}"
+        done = self._resources.try_bootseal("status", *self._resources.place, only, "--json")
+        return str(json.loads(done.stdout.splitlines()[0])["secrets"])
+
+    def _console_url(self, id: str) -> Answer:
+        signed = self._cloud.arm("POST", f"{id}/retrieveBootDiagnosticsData")
+        return signed.expect_success("signing the console's URL")
+
+    def keep_consoles(self) -> None:
+        for name, id in self._ids.items():
+            url = self._console_url(id).json["serialConsoleLogBlobUri"]
+            self._report.evidence[name] = send("GET", url, {}).body.rstrip(b"\0")
 
     def check_inside(self, when: str) -> None:
         """Through Azure's guest agent, since nothing can connect to the machines."""
@@ -88,6 +118,7 @@ class Machines:
         answer = self._vm(*invoke, f"--scripts={LOOK}")
         seen = dict(re.findall(r"(?m)^trial (\S+?)=(.*)$", answer["value"][0]["message"]))
         report = self._report
+        report.evidence[f"inside {when}"] = answer["value"][0]["message"].encode()
         report.facts["Machines"] = seen["image"]
         report.expect(f"cloud-init is done {when}", seen["cloud-init"], "done")
         is_whole = seen["canary"] == hashlib.sha256(self._canary.encode()).hexdigest()
@@ -105,7 +136,7 @@ class Machines:
         """It leaves the VM without boot diagnostics."""
         report, vm = self._report, self._resources.vm
         action = f"{vm}/retrieveBootDiagnosticsData"
-        answer = self._cloud.arm("POST", action).expect_success("signing the console's URL")
+        answer = self._console_url(vm)
         limits = re.findall(r"(?i)ratelimit-remaining-subscription-(\w+):", str(answer.headers))
         report.expect("Signing a console's URL counts as a write", " ".join(limits), "writes")
         url = answer.json["serialConsoleLogBlobUri"]

@@ -3,7 +3,9 @@
 import contextlib
 import re
 import sys
+import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 
 from cloud import Failed
 
@@ -18,6 +20,8 @@ def progress(text: str) -> None:
 
 class Report:
     def __init__(self) -> None:
+        # Whole logs and errors, by file name. They are not for pasting.
+        self.evidence: dict[str, bytes] = {}
         self.facts: dict[str, str] = {}
         self.rows: list[tuple[str, str, str]] = []
 
@@ -32,6 +36,13 @@ class Report:
 
     def fail(self, doing: str, why: str) -> None:
         self.rows.append((doing, FAILED, why))
+        self.evidence["errors"] = self.evidence.get("errors", b"") + f"{doing}: {why}\n".encode()
+
+    def save_evidence(self) -> Path:
+        folder = Path(tempfile.mkdtemp(prefix="bootseal-trial-"))
+        for name, content in self.evidence.items():
+            (folder / f"{name}.log").write_bytes(content)
+        return folder
 
     @contextlib.contextmanager
     def step(self, doing: str) -> Iterator[None]:
@@ -54,8 +65,9 @@ class Report:
 
 
 def cell(text: str) -> str:
-    """Fit to paste in public: on one line, and without IDs or signatures."""
+    """Fit to paste in public: on one line, and without IDs, logins or signatures."""
     text = re.sub(r"(?i)\b[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b", "ID", text)
+    text = re.sub(r"[^\s'\"]+@[^\s'\"]+", "USER", text)
     text = re.sub(r"sig=[^&\s\"']+", "sig=HIDDEN", text)
     text = "".join(character if character.isprintable() else " " for character in text)
     return " ".join(text.split())[:600].replace("|", r"\|")

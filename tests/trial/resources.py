@@ -94,11 +94,14 @@ class Resources:
         definitions = f"/subscriptions/{self.cloud.subscription}/providers/Microsoft.Authorization"
         role = {
             "roleDefinitionId": f"{definitions}/roleDefinitions/{CRYPTO_OFFICER}",
-            "principalId": self.cloud.principal(),
+            "principalId": self.cloud.claim("oid"),
         }
         assigned = self.cloud.arm("PUT", self._key_role, {"properties": role})
         assigned.expect_success("giving you a role for keys")
         return str(made["vault"])
+
+    def exists(self, id: str) -> bool:
+        return self.cloud.arm("GET", id).status == 200
 
     def remove(self, report: Report) -> None:
         """Each stage waits for the one before, and is tried even if that failed."""
@@ -121,7 +124,9 @@ class Resources:
             self._delete(self._storage, self.node, self.reader)
         with report.step("Removing the network"):
             self._delete(cloud.id(f"Network/networkInterfaces/{name}-vm"))
-            for kind in ("virtualNetworks", "natGateways", "publicIPAddresses"):
+            self._delete(cloud.id(f"Network/virtualNetworks/{name}"))
+        with report.step("Removing the NAT gateway and its address"):
+            for kind in ("natGateways", "publicIPAddresses"):
                 self._delete(cloud.id(f"Network/{kind}/{name}"))
         with report.step("Looking for what is left"):
             try:
@@ -133,17 +138,22 @@ class Resources:
 
     def _delete(self, *ids: str) -> None:
         def delete(id: str) -> None:
+            answers = []
+
             def is_gone() -> bool:
                 if (found := self.cloud.arm("GET", id)).status == 404:
                     return True
-                if found.json.get("properties", {}).get("provisioningState") != "Deleting":
-                    answer = self.cloud.arm("DELETE", id)
+                if b'"Deleting"' not in found.body:
                     # Azure refuses for a while what is busy, or was in use a moment ago.
-                    if answer.status in (401, 403):
-                        answer.expect_success(f"deleting {id}")
+                    answers.append(self.cloud.arm("DELETE", id))
+                    if answers[-1].status in (401, 403):
+                        raise Failed("it is not allowed")
                 return False
 
-            wait_for(f"the deletion of {id}", is_gone, minutes=15)
+            try:
+                wait_for("its end", is_gone, minutes=15)
+            except Failed as error:
+                raise Failed(f"deleting {id}: {error} ({answers[-1] if answers else ''})") from None
 
         with ThreadPoolExecutor() as threads:
             list(threads.map(delete, ids))

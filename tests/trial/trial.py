@@ -5,6 +5,7 @@ empty resource group. It exits with 0 if every check holds, 1 if not, and 2 if i
 """
 
 import argparse
+import os
 import re
 import signal
 import sys
@@ -19,6 +20,7 @@ from report import Report, progress
 from resources import Resources
 
 BUILD = Path(__file__).resolve().parents[2] / "packaging/build-static"
+ENDINGS = (signal.SIGINT, signal.SIGHUP, signal.SIGTERM)
 COSTS = """\
 This makes the following in the resource group {group}, and removes it at the end:
   three machines of size {size}, with their disks: a VM, and a scale set of each mode
@@ -78,23 +80,25 @@ def check(
     if not report.is_good():
         return
 
-    machines = Machines(cloud, resources, report)
+    machines, plain = Machines(cloud, resources, report), vault.Vault(cloud, url)
     with report.step("Making the machines"):
         machines.make(agent_url, agent, options.image, options.size)
-    if report.is_good():
+    # A scale set may have failed, and the VM still be there.
+    if resources.exists(resources.vm):
         with report.step("Watching them boot"):
             machines.check_status()
         with report.step("Looking at their seals"):
-            machines.check_vault()
+            machines.check_vault(plain)
         with report.step("Looking inside the VM"):
             machines.check_inside("after the first boot")
         with report.step("Restarting the VM"):
             machines.restart()
             machines.check_inside("after a restart")
+        with report.step("Reading the consoles"):
+            machines.keep_consoles()
         with report.step("Checking boot diagnostics"):
             machines.check_diagnostics()
 
-    plain = vault.Vault(cloud, url)
     with report.step("Checking a secret's life"):
         vault.a_secrets_life(plain, report)
     with report.step("Checking a listing"):
@@ -114,6 +118,8 @@ def main() -> int:
     try:
         cloud = Cloud(str(options.subscription), options.group)
         group = cloud.arm("GET", cloud.group_id).expect_success("reading the resource group")
+        # Or bootseal would log in to the tenant of the CLI's default subscription.
+        os.environ["AZURE_TENANT_ID"] = cloud.claim("tid")
         bootseal = program("bootseal", options.programs)
         resources = Resources(cloud, bootseal)
         report.facts["Run"] = (
@@ -122,15 +128,19 @@ def main() -> int:
         if not options.clean_up:
             if present := resources.in_the_group():
                 raise Failed(f"the group has {present}; --clean-up removes an earlier trial's")
+            if missing := cloud.unregistered_providers():
+                commands = [f"`az provider register --wait --namespace {it}`" for it in missing]
+                raise Failed(f"an owner of the subscription must run {' and '.join(commands)}")
             agent = program("bootseal-agent", options.programs).read_bytes()
             confirm(options)
     except (Failed, OSError, KeyboardInterrupt) as error:
         print(f"error: {str(error) or 'interrupted'}\nnothing was made", file=sys.stderr)
         return 2
 
-    # A closed terminal must not leave machines running.
-    for number in (signal.SIGHUP, signal.SIGTERM):
-        signal.signal(number, signal.default_int_handler)
+    # A closed terminal must not leave machines running. Under nohup the run goes on.
+    for number in ENDINGS:
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
     try:
         if not options.clean_up:
             report.facts["Image"] = f"{options.image} on {options.size}"
@@ -138,8 +148,12 @@ def main() -> int:
     except KeyboardInterrupt:
         report.fail("The remaining checks", "interrupted")
     finally:
-        progress("Cleaning up (if this is cut short, run again with --clean-up)")
+        for number in ENDINGS:
+            signal.signal(number, signal.SIG_IGN)
+        progress("Cleaning up, which Ctrl-C does not stop")
         resources.remove(report)
+        if not report.is_good():
+            report.facts["Whole errors and consoles, not for pasting"] = str(report.save_evidence())
         print(report)
     return 0 if report.is_good() else 1
 

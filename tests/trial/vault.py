@@ -88,9 +88,12 @@ def a_key(vault: Vault, report: Report) -> None:
 
 
 def throttling(vault: Vault, report: Report) -> None:
-    """Writes far above the limit for two of its windows. If refusals counted, none would pass
-    after the first."""
-    claim, path = "Throttled requests do not count", f"secrets/limit-{secrets.token_hex(8)}"
+    """Writes far above the limit for two of its windows. If refusals counted in a sliding
+    window, none would pass after the first."""
+    claim, path = (
+        "Writes pass again while the overload lasts",
+        f"secrets/limit-{secrets.token_hex(8)}",
+    )
     began = time.monotonic()
 
     def press(number: int) -> list[tuple[float, int]]:

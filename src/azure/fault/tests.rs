@@ -33,7 +33,7 @@ fn every_known_vault_answer_has_its_verdict() {
         (403, "Forbidden", "SecretDisabled", "", Read, Fail, Fail),
         (403, "Forbidden", "ForbiddenByRbac", "", Read, Wait, Wait),
         (403, "Forbidden", "ForbiddenByRbac", "", Write, Wait, Wait),
-        (403, "Forbidden", "ForbiddenByRbac", "", Delete, seconds(30), Fail),
+        (403, "Forbidden", "ForbiddenByRbac", "", Delete, seconds(10), Fail),
         (403, "Forbidden", "ForbiddenByPolicy", "", Read, Wait, Fail),
         (403, "Forbidden", "ForbiddenByFirewall", "", Read, Wait, Fail),
         (403, "Forbidden", "ForbiddenByConnection", "", Read, Wait, Fail),

@@ -30,6 +30,8 @@ const CUSTOM_DATA_HASH: &str = "/tags/capz-custom-data-hash";
 /// What the key `PREVIOUS` is to hold beside a new stub, in base64.
 pub fn previous_tickets<'a>(secrets: impl Iterator<Item = &'a DynamicObject>) -> Option<String> {
     let all = secrets.flat_map(|it| [PREVIOUS, VALUE].into_iter().flat_map(|key| tickets(it, key)));
+    let mut seen = BTreeSet::new();
+    let all = all.filter(|ticket| seen.insert(ticket.claim.name.clone()));
     // Trust roots would make each as large as a stub, and only a machine needs them.
     let bare = all.map(|ticket| Ticket { node: Default::default(), ..ticket });
     let lines: Vec<_> = bare.map(|ticket| ticket.expose().to_string()).collect();
@@ -37,14 +39,14 @@ pub fn previous_tickets<'a>(secrets: impl Iterator<Item = &'a DynamicObject>) ->
 }
 
 impl Case<'_> {
-    /// The Secrets that a pool had before it was given another config, with its first stub in this
-    /// one still to come. Its scale set has a stub of theirs.
+    /// The Secrets that a pool had before it was given another config, and that nothing uses now.
+    /// Its scale set may have a stub of theirs.
     pub async fn former_secrets(&self) -> Result<Vec<DynamicObject>, Note> {
         let names: BTreeSet<_> = self.cx.cache.read(self.namespace, |known| {
-            let seals = known.seals_of(&self.machine.link).filter(|seal| !seal.is_revoked());
-            let names = seals.map(|seal| seal.spec.secret_name.clone());
-            let is_first = self.machine.pool && self.secret.stub.is_none();
-            names.filter(|name| is_first && *name != self.secret.meta.name).collect()
+            let seals = known.seals_of(&self.machine.link);
+            let live = seals.filter(|seal| self.machine.pool && !seal.is_revoked());
+            let secrets = live.filter_map(|seal| known.secrets.get(&seal.spec.secret_name));
+            secrets.filter(|it| known.machine_of(it).is_none()).map(|it| it.name.clone()).collect()
         });
         let reads = names.iter().map(|name| self.cx.client.get(Kind::Secret, self.namespace, name));
         Ok(try_join_all(reads).await?.into_iter().flatten().collect())

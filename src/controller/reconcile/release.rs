@@ -56,7 +56,7 @@ impl Case<'_> {
     /// Records that a pool which had a stub has plain data again, by a release or an uninstall.
     pub async fn mark_plain(&self) -> Result<(), Note> {
         let unmarked: Vec<String> = self.cx.cache.read(self.namespace, |known| {
-            let seals = known.seals_of_secret(&self.secret.meta.name);
+            let seals = known.seals_of(&self.machine.link);
             seals
                 .filter(|s| s.spec.pool && !s.spec.built_before)
                 .map(ResourceExt::name_any)

@@ -55,13 +55,13 @@ pub struct Early<'a> {
     /// Those whose body the config has.
     with_body: BTreeSet<&'a str>,
     /// Those that say that they are early.
-    pub declared: BTreeSet<&'a str>,
+    declared: BTreeSet<&'a str>,
     /// SSH, the network, and all that they require. To hold one of them would fail SSH.
     vital: BTreeSet<&'a str>,
 }
 
 impl<'a> Early<'a> {
-    pub fn new(entries: &'a [Entry]) -> Self {
+    pub fn new(entries: &'a [Entry], enabled: &BTreeSet<String>) -> Self {
         let (mut with_body, mut declared) = (BTreeSet::new(), BTreeSet::new());
         let mut requires: HashMap<_, Vec<_>> = HashMap::new();
         for entry in entries {
@@ -77,7 +77,8 @@ impl<'a> Early<'a> {
                 .entry(own)
                 .or_default()
                 .extend(services("Requires").chain(services("BindsTo")));
-            services("RequiredBy").for_each(|other| requires.entry(other).or_default().push(own));
+            let installed = services("RequiredBy").filter(|_| enabled.contains(unit.name));
+            installed.for_each(|other| requires.entry(other).or_default().push(own));
         }
         let (mut vital, mut next) = (BTreeSet::new(), Vec::from_iter(SERVICES.split_whitespace()));
         while let Some(service) = next.pop() {
@@ -85,6 +86,11 @@ impl<'a> Early<'a> {
             next.extend(requires.remove(service).unwrap_or_default());
         }
         Self { with_body, declared, vital }
+    }
+
+    /// The config's own services that do not wait for the fill.
+    pub fn own_services(&self) -> BTreeSet<&'a str> {
+        self.vital.intersection(&self.with_body).chain(&self.declared).copied().collect()
     }
 
     pub fn is_early_service(&self, name: &str) -> bool {

@@ -123,9 +123,9 @@ impl Split<'_> {
     }
 
     fn take_contents(&mut self, entries: &[Entry]) -> Result<(), Problem> {
-        let early = Early::new(entries);
         let (enabled, masked) =
             (self.units_with(&["enable", "enabled"]), self.units_with(&["mask"]));
+        let early = Early::new(entries, &enabled);
         let mounts = Mounts::new(self.original, entries, &enabled);
         let may_repeat = super::is_spec_2(&self.original["ignition"]);
         let mut written = BTreeSet::new();
@@ -164,9 +164,9 @@ impl Split<'_> {
             name.ends_with(".service") && !early.is_early_service(name) && !masked.contains(*name)
         };
         self.clear.held = services.chain(ALWAYS_HELD).filter(is_held).map(Into::into).collect();
-        for name in &early.declared {
+        for name in early.own_services() {
             self.findings.note(format!(
-                "{name}.service starts before the fill, so a sealed file that it does not name by \
+                "{name}.service can start before the fill, so a sealed file that it does not name by \
                  its full path is still empty"
             ));
         }

@@ -173,7 +173,7 @@ impl Fleet {
         let open =
             all.iter().filter(|machine| machine.generation.is_some() && !is_used_up(machine));
         let seals: BTreeSet<_> = open.filter_map(|machine| machine.seal.clone()).collect();
-        let budget = &Budget::new(Side::Operator, VAULT_DEADLINE);
+        let budget = &Budget::new(Side::Operator, VAULT_DEADLINE).besides_login();
         let reads = self.vault.iter().flat_map(|vault| seals.iter().map(move |name| (vault, name)));
         let reads: Vec<_> = reads
             .map(|(vault, name)| async move { (name, vault.head(name, budget).await) })

@@ -212,7 +212,11 @@ impl Run<'_> {
                 .change(if exists { Verb::Keep } else { Verb::Create }, format!("role \"{name}\""))
                 || is_doubtful && !self.wanted.dry_run
             {
-                self.define(role, actions).await?;
+                match self.define(role, actions).await {
+                    // A login may have the right to assign roles, and not to define them.
+                    Err(Error::Azure(error)) if exists && error.kind() == Kind::Forbidden => {}
+                    outcome => outcome?,
+                }
             }
         }
 

@@ -3,7 +3,7 @@
 import pytest
 from support.compare import canaries
 from support.judge import ALL_RIGHTS, GIVE_UP, assert_clean, beside_plain
-from support.payloads import APPENDING, PART_HANDLER, SMALL, beside, mime
+from support.payloads import APPENDING, CANARY, PART_HANDLER, SMALL, beside, mime
 
 
 def test_a_template_that_has_a_boothooks_name_does_not_stay(new_machine, azure):
@@ -53,6 +53,8 @@ def test_the_images_own_part_handler_gets_its_parts_on_every_boot(new_machine, a
 def test_deferred_files_that_are_written_on_every_boot_are(new_machine, azure):
     payload = (
         "#cloud-config\ncloud_final_modules: [[write-files-deferred, always], final-message]\n"
-        'write_files: [{path: /trace, append: true, defer: true, content: "deferred\\n"}]\n'
+        'write_files:\n- {path: /trace, append: true, defer: true, content: "deferred\\n"}\n'
+        f"- {{path: /root/joined, content: {CANARY}}}\n"
     )
-    assert beside_plain(new_machine, azure, payload, 2).read("/trace").count("deferred") == 2
+    sealed = beside_plain(new_machine, azure, payload, 2)
+    assert sealed.read("/trace").count("deferred") == 2 and canaries(sealed) == []

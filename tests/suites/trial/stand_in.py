@@ -56,7 +56,11 @@ class StandIn(contextlib.ExitStack):
         # What exists, by `Provider/type/name`.
         self.resources = set()
         self.deployments = {}
-        # A deployment of this name makes its resources, and then fails or never ends.
+        names = ["Compute", "KeyVault", "ManagedIdentity", "Network", "Storage"]
+        self.providers = dict.fromkeys(names, "Registered")
+        # This many deletions are answered by a gateway's page.
+        self.hiccups = 0
+        # A deployment of this name makes no machine and fails, or makes all and never ends.
         self.fails = self.hangs = None
 
         key, certificate, self.roots = (folder / name for name in ("key", "certificate", "roots"))
@@ -109,6 +113,14 @@ class StandIn(contextlib.ExitStack):
         if EMULATED.search(path) or path.endswith("/retrieveBootDiagnosticsData"):
             return self._forward(request, body)
         match method, resource.split("/"):
+            case "GET", [""] if path.endswith("/providers"):
+                states = self.providers.items()
+                return 200, {
+                    "value": [
+                        {"namespace": f"Microsoft.{name}", "registrationState": state}
+                        for name, state in states
+                    ]
+                }
             case "GET", [""]:
                 names = [each.rsplit("/")[-1] for each in self.resources]
                 vaults = self.azure.arm(
@@ -132,6 +144,9 @@ class StandIn(contextlib.ExitStack):
                 return 200, self._operation
             case "PATCH", ["Compute", *_]:
                 return 200, self.azure.arm("PUT", path, json.loads(body))
+            case "DELETE", _ if self.hiccups:
+                self.hiccups -= 1
+                return 502, b"<html>"
             case "DELETE", _:
                 return self._delete(resource)
             case "GET", _ if resource in self.resources:
@@ -187,11 +202,15 @@ class StandIn(contextlib.ExitStack):
                 suffix = re.search(r"\{0\}(-\w+)|$", each["name"])[1] or ""
                 own = values["storageName"] if "storageName" in each["name"] else NAME + suffix
                 made[f"{each['type'].removeprefix('Microsoft.')}/{own}"] = each
-        self.resources.update(made)
+        failed = "Compute/" if name == self.fails else ()
+        self.resources.update(each for each in made if not each.startswith(failed))
         if name == self.hangs:
             return {"provisioningState": "Running"}
         if name == self.fails:
-            cause = {"code": "QuotaExceeded", "message": f"No cores in {self.group}"}
+            cause = {
+                "code": "QuotaExceeded",
+                "message": f"No cores for 'a@b.example' in {self.group}",
+            }
             error = {"code": "DeploymentFailed", "message": "See the details.", "details": [cause]}
             return {"provisioningState": "Failed", "error": error}
 

@@ -25,7 +25,7 @@ class Trial:
         resolve_to_loopback(f"trial-{digest[:16]}.{VAULT_DOMAIN}")
         self.env = azure_cli.environment(azure, folder / "az", "operator", cloud.url, cloud.roots)
         self.env |= {f"BOOTSEAL_{name}": azure.variables[f"BOOTSEAL_{name}"] for name in ENDPOINTS}
-        self.env |= azure_cli.BICEP | {"SSL_CERT_FILE": str(cloud.roots)}
+        self.env |= azure_cli.BICEP | {"SSL_CERT_FILE": str(cloud.roots), "TMPDIR": str(folder)}
         self.env["PATH"] = f"{Path(sys.executable).parent}:{self.env['PATH']}"
 
     def start(self, *options, stdin=subprocess.DEVNULL):
@@ -82,6 +82,8 @@ def test_three_stock_machines_boot_and_every_assumption_holds(trial):
 def test_nothing_is_made_without_agreement_or_in_a_group_that_is_in_use(trial):
     assert trial.run() == 2 and "pass --yes" in trial.log
     assert trial.run(stdin=typed("yes\n")) == 2 and "Azure bills you" in trial.log
+    trial.cloud.providers["KeyVault"] = "NotRegistered"
+    assert trial.run("--yes") == 2 and "--namespace Microsoft.KeyVault" in trial.log
     assert trial.left_nothing()
     trial.cloud.resources.add("Compute/virtualMachines/theirs")
     assert trial.run("--yes") == 2 and "theirs" in trial.log
@@ -89,7 +91,7 @@ def test_nothing_is_made_without_agreement_or_in_a_group_that_is_in_use(trial):
 
 
 def test_a_failed_deployment_and_a_false_assumption_are_rows_and_all_is_removed(trial):
-    trial.cloud.fails = f"{NAME}-machines"
+    trial.cloud.fails, trial.cloud.hiccups = f"{NAME}-machines", 2
     refusal = {"status": 409, "body": {"error": {"code": "Conflict"}}}
     fault = {"method": "DELETE", "path": "/deletedsecrets/life-", "times": 1}
     trial.azure.configure(faults=[fault | {"action": {"answer": refusal}}], throttling=False)
@@ -97,8 +99,10 @@ def test_a_failed_deployment_and_a_false_assumption_are_rows_and_all_is_removed(
     assert trial.run("--yes") == 1
     assert trial.rows("DIFFERS") == {"Purging an unknown name is a 404": "409 Conflict"}
     ((step, why),) = trial.rows("FAILED").items()
-    assert step == "Making the machines" and "No cores in /subscriptions/ID/" in why
-    assert "Throttled requests do not count" in trial.rows("not checked")
+    assert step == "Making the machines" and "No cores for 'USER' in /subscriptions/ID/" in why
+    (errors,) = trial.folder.glob("bootseal-trial-*/errors.log")
+    assert "a@b.example" in errors.read_text()
+    assert "Writes pass again while the overload lasts" in trial.rows("not checked")
     assert trial.left_nothing()
 
 
@@ -114,5 +118,7 @@ def test_an_interrupted_run_cleans_up_and_a_killed_one_can_be_cleaned_up(trial, 
         assert trial.end() == -ending and not trial.left_nothing()
         assert trial.run("--clean-up") == 0
     else:
+        trial.cloud.serve_until(lambda: "Ending the" in (trial.folder / "log").read_text())
+        os.killpg(trial.process.pid, ending)
         assert trial.end() == 1 and trial.rows("FAILED") == {"The remaining checks": "interrupted"}
     assert "The resource group is empty again" in trial.rows("holds") and trial.left_nothing()
