@@ -56,9 +56,6 @@ static PEM: LazyLock<Regex> = LazyLock::new(|| {
     ))
 });
 static PEM_START: LazyLock<Regex> = LazyLock::new(|| pattern("-----BEGIN"));
-static BASE64: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r"[A-Za-z0-9+/]{28,}(?:\r?\n[ \t]*[A-Za-z0-9+/]{28,})*(?:\r?\n[ \t]*[A-Za-z0-9+/]+)?")
-});
 
 type Der = Zeroizing<Vec<u8>>;
 
@@ -144,12 +141,12 @@ impl Scanner {
         let found = tokens::find(text, &mut self.work);
         self.others.extend(found.into_iter().map(|(kind, secret)| (kind, secret.to_vec())));
 
-        for run in BASE64.find_iter(text).take_while(|_| depth < MAX_LAYERS) {
+        for run in base64_runs(text).take_while(|_| depth < MAX_LAYERS) {
             if self.work.spend(RUN).is_err() {
                 return;
             }
-            let Some(inner) = self.decode(run.as_bytes()) else { continue };
-            let role = PEM_START.is_match(&inner).then(|| role_at(run.range())).flatten();
+            let Some(inner) = self.decode(&text[run.clone()]) else { continue };
+            let role = PEM_START.is_match(&inner).then(|| role_at(run)).flatten();
             self.layer(&inner, depth + 1, role);
         }
     }
@@ -196,6 +193,33 @@ impl Scanner {
         self.others.iter().for_each(|(kind, _)| count(*kind));
         counts
     }
+}
+
+/// Each stretch of base64 digits, with the lines that it is wrapped onto. Only its last line may be
+/// short. Most of a payload's bytes pass through here, and a regex takes three times as long.
+fn base64_runs(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    const LONG: usize = 28;
+    static IS_DIGIT: LazyLock<[bool; 256]> = LazyLock::new(|| {
+        std::array::from_fn(|b| matches!(b as u8, b'+' | b'/') || (b as u8).is_ascii_alphanumeric())
+    });
+    let (is_digit, mut end) = (&*IS_DIGIT, 0);
+    let digits = |at: usize| text[at..].iter().take_while(|&&b| is_digit[b as usize]).count();
+    std::iter::from_fn(move || {
+        let (mut start, mut length) = (end, digits(end));
+        while length < LONG {
+            start = Some(start + length + 1).filter(|&next| next < text.len())?;
+            length = digits(start);
+        }
+        end = start + length;
+        while length >= LONG {
+            let ([b'\n', line @ ..] | [b'\r', b'\n', line @ ..]) = &text[end..] else { break };
+            let indent = line.iter().take_while(|b| b" \t".contains(b)).count();
+            let first = text.len() - line.len() + indent;
+            length = digits(first);
+            end = if length > 0 { first + length } else { end };
+        }
+        Some(start..end)
+    })
 }
 
 /// A private key or a certificate in PEM.
@@ -246,4 +270,26 @@ fn is_authority(certificate: &[u8]) -> bool {
     static CONSTRAINT: LazyLock<Regex> =
         LazyLock::new(|| pattern(r"(?s)\x06\x03\x55\x1d\x13(\x01\x01\xff)?\x04.\x30.\x01\x01\xff"));
     CONSTRAINT.is_match(certificate)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_runs_of_base64_are_those_of_their_pattern() {
+        let slow = pattern(
+            r"[A-Za-z0-9+/]{28,}(?:\r?\n[ \t]*[A-Za-z0-9+/]{28,})*(?:\r?\n[ \t]*[A-Za-z0-9+/]+)?",
+        );
+        let pieces =
+            ["Abc+/0123456789", "Abc+/01234567", "z", "\n", "\r", "\r\n", " ", "\t", "=", "é"];
+        let (mut random, mut found) = (fastrand::Rng::with_seed(1), 0);
+        for _ in 0..20_000 {
+            let text: String = (0..12).map(|_| pieces[random.usize(..15) % 10]).collect();
+            let expected = Vec::from_iter(slow.find_iter(text.as_bytes()).map(|run| run.range()));
+            assert_eq!(Vec::from_iter(base64_runs(text.as_bytes())), expected, "{text:?}");
+            found += expected.len();
+        }
+        assert!(found > 5000);
+    }
 }

@@ -58,8 +58,10 @@ pub const GZIP: &[u8] = &[0x1f, 0x8b];
 /// Base64 as people paste it: wrapped, and perhaps without padding.
 pub fn unbase64(text: &[u8]) -> Option<Zeroizing<Vec<u8>>> {
     use base64::prelude::*;
-    let digits = text.iter().copied().filter(|b| !b.is_ascii_whitespace() && *b != b'=');
-    let digits = Zeroizing::new(digits.collect::<Vec<u8>>());
+    let mut digits = Zeroizing::new(Vec::with_capacity(text.len()));
+    for piece in text.split(|b| b.is_ascii_whitespace() || *b == b'=') {
+        digits.extend_from_slice(piece);
+    }
     BASE64_STANDARD_NO_PAD.decode(&*digits).ok().map(Zeroizing::new)
 }
 

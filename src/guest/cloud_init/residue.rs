@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
+use std::sync::LazyLock;
 
 use serde_json::Value as Json;
 use zeroize::Zeroizing;
@@ -12,7 +13,9 @@ use crate::guest::problem::{Flaw, Problem};
 use crate::guest::work::Work;
 
 /// The hand-off keeps these keys, whichever modules run.
-const KEPT: &str = include_str!("../../../cloud-init/handoff/residue-keys.txt");
+static KEPT: LazyLock<BTreeSet<&str>> = LazyLock::new(|| {
+    include_str!("../../../cloud-init/handoff/residue-keys.txt").split_whitespace().collect()
+});
 const MODULE_LISTS: [&str; 3] =
     ["cloud_init_modules", "cloud_config_modules", "cloud_final_modules"];
 /// Longer than any name of cloud-init's. Aliases could repeat a huge one.
@@ -126,7 +129,7 @@ impl Residue {
             match piece {
                 // Only the machine's cloud-init knows all that a module reads. Most read their own name.
                 Piece::Key(key) => {
-                    let stays = KEPT.split_whitespace().any(|kept| kept == key)
+                    let stays = KEPT.contains(&**key)
                         || self.always.contains(key)
                         || key == "runcmd" && keeps_scripts
                         || key == "write_files" && self.always.contains("write_files_deferred");
