@@ -22,6 +22,7 @@ from support.servers import running
 
 NAME = "bootseal-trial"
 MISSING = 404, {"error": {"code": "ResourceNotFound", "message": "It was not found."}}
+ENDED = re.compile("state=retired secrets=(purged|kept)")
 # The emulator has these.
 EMULATED = re.compile(
     r"(?i)^/subscriptions(/[^/]+(/resourcegroups/[^/]+)?)?$|\.(keyvault|authorization)/"
@@ -245,7 +246,7 @@ class StandIn(contextlib.ExitStack):
             machine.fabric.forward(self.storage.server_port)
             machine.seed(base64.b64decode(stub))
             machine.start()
-            machine.wait_until("the agent's end", lambda: "state=retired" in machine.console())
+            machine.wait_until("the agent's end", lambda: ENDED.search(machine.console()))
             return machine.console()
 
         self.azure.arm("PUT", id, body | {"console": self._on_test_thread(boot)})
