@@ -139,7 +139,7 @@ def main() -> int:
 
     # A closed terminal must not leave machines running. Under nohup the run goes on.
     for number in ENDINGS:
-        if signal.getsignal(number) != signal.SIG_IGN:
+        if (number, signal.getsignal(number)) != (signal.SIGHUP, signal.SIG_IGN):
             signal.signal(number, signal.default_int_handler)
     try:
         if not options.clean_up:

@@ -20,7 +20,7 @@ ENDPOINTS = ["IMDS_ENDPOINT", "VAULT_SUFFIX", "ARM_ENDPOINT", "CA_FILE"]
 
 class Trial:
     def __init__(self, azure, cloud, folder):
-        self.azure, self.cloud, self.folder = azure, cloud, folder
+        self.azure, self.cloud, self.folder, self.process = azure, cloud, folder, None
         digest = hashlib.sha256(cloud.group.lower().encode()).hexdigest()
         resolve_to_loopback(f"trial-{digest[:16]}.{VAULT_DOMAIN}")
         self.env = azure_cli.environment(azure, folder / "az", "operator", cloud.url, cloud.roots)
@@ -57,7 +57,9 @@ class Trial:
 @pytest.fixture
 def trial(tmp_path):
     with Emulator.for_machines(transition_ms=300) as azure, StandIn(azure, tmp_path) as cloud:
-        yield Trial(azure, cloud, tmp_path)
+        yield (trial := Trial(azure, cloud, tmp_path))
+        if trial.process:
+            trial.process.kill()
 
 
 def typed(text):
