@@ -196,7 +196,7 @@ impl Scanner {
 }
 
 /// Each stretch of base64 digits, with the lines that it is wrapped onto. Only its last line may be
-/// short. Most of a payload's bytes pass through here, and a regex takes three times as long.
+/// short. Most of a payload's bytes pass through here, and a regex would read each run twice.
 fn base64_runs(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
     const LONG: usize = 28;
     static IS_DIGIT: LazyLock<[bool; 256]> = LazyLock::new(|| {

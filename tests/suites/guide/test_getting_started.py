@@ -27,14 +27,8 @@ def test_from_an_empty_resource_group_to_a_vms_payload(azure, tmp_path):
     assert sum("az vm create" in block for block in blocks) == 1
     script = "".join(FOR_THE_VM if "az vm create" in block else block for block in blocks)
 
-    endpoints = [
-        "BOOTSEAL_IMDS_ENDPOINT",
-        "BOOTSEAL_VAULT_SUFFIX",
-        "BOOTSEAL_ARM_ENDPOINT",
-        "BOOTSEAL_CA_FILE",
-    ]
     variables = azure_cli.environment(azure, tmp_path / "az", "operator")
-    variables |= {name: azure.variables[name] for name in endpoints}
+    variables |= azure.endpoints()
     done = subprocess.run(
         ["bash", "-euo", "pipefail", "-c", script],
         cwd=tmp_path,

@@ -16,7 +16,6 @@ from support.emulator import PROGRAMS, REPOSITORY
 
 PAYLOAD = "#cloud-config\nruncmd:\n  - kubeadm join --token {}\n"
 FIRST, SECOND = "abcdef.0123456789abcdef", "ghijkl.9876543210ghijkl"
-ENDPOINTS = ["IMDS_ENDPOINT", "VAULT_SUFFIX", "ARM_ENDPOINT", "CA_FILE"]
 
 
 def blocks(page, heading, language):
@@ -35,7 +34,7 @@ class Desk:
         subscription = azure.variables["AZURE_SUBSCRIPTION_ID"]
         self.group = f"/subscriptions/{subscription}/resourceGroups/example-rg/providers"
         self.pool = f"{self.group}/Microsoft.Compute/virtualMachineScaleSets/pool"
-        self.env = {f"BOOTSEAL_{name}": azure.variables[f"BOOTSEAL_{name}"] for name in ENDPOINTS}
+        self.env = azure.endpoints()
         self.env |= {
             "PATH": azure.env["PATH"],
             "HOME": str(folder),

@@ -53,6 +53,11 @@ class Emulator:
         self.process.wait()
         self.process.stdout.close()
 
+    def endpoints(self):
+        """The variables that lead here, without those of a login, a vault or an identity."""
+        names = ["IMDS_ENDPOINT", "VAULT_SUFFIX", "ARM_ENDPOINT", "CA_FILE"]
+        return {f"BOOTSEAL_{name}": self.variables[f"BOOTSEAL_{name}"] for name in names}
+
     def _control(self, method, path, body=None):
         request = urllib.request.Request(f"{self.imds}/emulator/{path}", body, method=method)
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as answer:

@@ -15,8 +15,6 @@ from support.emulator import PROGRAMS, REPOSITORY, Emulator
 from support.isolation import resolve_to_loopback
 from trial.stand_in import NAME, StandIn
 
-ENDPOINTS = ["IMDS_ENDPOINT", "VAULT_SUFFIX", "ARM_ENDPOINT", "CA_FILE"]
-
 
 class Trial:
     def __init__(self, azure, cloud, folder):
@@ -24,7 +22,7 @@ class Trial:
         digest = hashlib.sha256(cloud.group.lower().encode()).hexdigest()
         resolve_to_loopback(f"trial-{digest[:16]}.{VAULT_DOMAIN}")
         self.env = azure_cli.environment(azure, folder / "az", "operator", cloud.url, cloud.roots)
-        self.env |= {f"BOOTSEAL_{name}": azure.variables[f"BOOTSEAL_{name}"] for name in ENDPOINTS}
+        self.env |= azure.endpoints()
         self.env |= azure_cli.BICEP | {"SSL_CERT_FILE": str(cloud.roots), "TMPDIR": str(folder)}
         self.env["PATH"] = f"{Path(sys.executable).parent}:{self.env['PATH']}"
 
