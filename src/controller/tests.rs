@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::admission::{Request, review};
 use super::allow::AllowList;
+use super::api::{PREVIOUS, PolicyStatus};
 use super::inspector::Contents;
 use super::job::Job;
 use super::kind::Kind;
@@ -360,13 +361,17 @@ fn policies_overlap_on_a_machine_or_by_selecting_everything() {
     }
 }
 
-/// The reason of the condition `Ready`, after counting every machine again.
-fn ready(known: &Namespace, tally: &mut Tally, checks: Checks) -> String {
+/// The policy's status, after counting every machine again.
+fn counted(known: &Namespace, tally: &mut Tally, checks: Checks) -> PolicyStatus {
     tally.changed.extend(known.machines.keys().cloned());
     while tally.count_next(known, std::time::Duration::ZERO).is_some() {}
     let counts = tally.policies.entry("a".into()).or_default();
-    let status = status(known, &known.policies["a"], (counts, &checks), NOW.parse().unwrap());
-    status.unwrap().conditions.remove(0).reason
+    status(known, &known.policies["a"], (counts, &checks), NOW.parse().unwrap()).unwrap()
+}
+
+/// The reason of the condition `Ready`.
+fn ready(known: &Namespace, tally: &mut Tally, checks: Checks) -> String {
+    counted(known, tally, checks).conditions.remove(0).reason
 }
 
 #[test]
@@ -402,6 +407,21 @@ fn ready_is_true_only_while_every_machine_is_protected_and_joins() {
     assert_eq!(ready(&world(true, &with(stub())), &mut failing, passed.clone()), "RotationFailing");
     let broken = Checks { broken_watch: Some(Kind::Machine), ..passed };
     assert_eq!(ready(&world(false, &with(stub())), &mut tally, broken), "WatchBroken");
+}
+
+#[test]
+fn a_dead_stub_is_named_even_of_a_pool_that_was_built_before_its_first() {
+    let reason = |previous: Value| {
+        let changes = json!({
+            "Secret": {"data": {"value": stub(), PREVIOUS: previous}},
+            "Seal": {"spec": {"builtBefore": true}},
+            "Machine": {"status": {"nodeRefs": [{"name": "a"}]}},
+        });
+        let mut status = counted(&world(true, &changes), &mut Tally::default(), Checks::default());
+        status.findings.remove(0).reason
+    };
+    assert_eq!(reason(Value::Null), "Unprotected");
+    assert_eq!(reason(stub().into()), "StubDead");
 }
 
 #[test]

@@ -127,6 +127,20 @@ def test_a_missing_agent_is_an_error_until_it_is_installed(new_machine, azure, c
     assert_healed(machine, azure)
 
 
+def test_the_guard_does_not_undo_a_payload_that_was_taken(new_machine, azure):
+    machine = new_machine(azure.seal(SMALL), azure)
+    machine.boot()
+    machine.run('rm "$(command -v bootseal-agent)" /var/lib/cloud/instance/bootseal/handoff.py')
+    machine.reboot()
+    assert last_report(machine)[2] == "no-agent"
+    # Without this semaphore, cloud-init calls each once-per-instance part handler again.
+    assert "consume_data" in machine.run("ls /var/lib/cloud/instance/sem").split()
+    machine.install_agent()
+    machine.reboot()
+    assert machine.cloud_init_status() == "done"
+    assert machine.read("/trace").count("runcmd") == 1
+
+
 def test_an_account_that_only_the_failed_boot_made_is_locked(new_machine, azure):
     machine = refused(new_machine, azure, SMALL + "users: [{name: capi}]\n")
     machine.boot()

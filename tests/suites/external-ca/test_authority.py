@@ -16,6 +16,7 @@ from rig.server import succeeds
 from support.isolation import wait_for
 
 DAY = 86400
+ANY_IPV6 = {"localAPIEndpoint": {"advertiseAddress": "::"}}
 
 
 def made_keys(azure):
@@ -81,6 +82,7 @@ def configured(**config):
         (configured(etcd={"external": {"endpoints": ["x"]}}), "Unsupported", "an external etcd"),
         ({"kubeadmConfigSpec": {"format": "ignition"}}, "Unsupported", "Ignition"),
         ({"rollout": None}, "Unsupported", "certificatesExpiryDays"),
+        ({"kubeadmConfigSpec": {"initConfiguration": ANY_IPV6}}, "Unsupported", "`::`"),
     ],
 )
 def test_what_would_stop_a_control_plane_is_named_before_a_key_is_made(
@@ -152,6 +154,15 @@ def test_what_breaks_the_companys_constraints_is_never_published(tenant, company
     tenant.give_address("node-1")
     assert "cannot certify CN=kube-apiserver" in tenant.await_event("node-1", "CertificatesRefused")
     assert not tenant.is_certified("node-1")
+
+
+def test_an_intermediate_is_not_ready_while_pods_would_get_it_without_its_root(tenant, company):
+    alone = [{"name": "root-ca-file", "value": "/etc/kubernetes/pki/ca.crt"}]
+    spec = configured(controllerManager={"extraArgs": alone})
+    tenant.patch("KubeadmControlPlane", "cp", {"spec": spec})
+    tenant.switch_on("cluster", until=None)
+    tenant.supply(company.sign(tenant.request()) + company.root)
+    assert "ca-chain.crt" in tenant.await_condition("CAReady", "False", "ChainNotUsed")["message"]
 
 
 def test_a_switch_that_is_taken_off_in_time_leaves_an_ordinary_cluster(tenant):

@@ -10,7 +10,7 @@ from ca.signing import ENDPOINT, audit_lines
 from ca.tenant import JOIN, RAN, second_ticket
 from rig.providers import CONTROL_PLANE, HELD
 from support.addresses import GUEST
-from support.emulator import PROGRAMS, RELEASED_AGENT
+from support.emulator import NO_ROLE, PROGRAMS, RELEASED_AGENT
 from support.isolation import wait_for
 from support.judge import doctor, last_report
 from support.machine import Machine
@@ -83,6 +83,16 @@ def test_an_outage_of_the_vault_only_delays_them(tenant, azure):
     assert "keeps trying" in tenant.await_event("node-1", "CertificatesRefused")
     azure.configure(faults=[])
     assert tenant.leaves("node-1")["address"] == "10.0.0.4"
+
+
+def test_a_missing_role_on_the_secrets_is_put_down_to_the_signer(tenant, azure):
+    tenant.control_plane("node-1")
+    tenant.stub("node-1")
+    azure.configure(faults=[{"method": "PUT", "action": NO_ROLE}])
+    tenant.give_address("node-1")
+    assert "the signer's identity" in tenant.await_event("node-1", "CertificatesRefused")
+    azure.configure(faults=[])
+    assert tenant.leaves("node-1")["node"] == "node-1"
 
 
 def test_a_machine_that_waits_long_gets_new_ones_and_a_revoke_takes_both(tenant, azure):

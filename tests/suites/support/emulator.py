@@ -19,6 +19,13 @@ CACHE = Path(os.environ["BOOTSEAL_TEST_CACHE"])
 PROGRAMS = Path(os.environ.get("BOOTSEAL_TEST_PROGRAMS", TARGET / "debug"))
 # `need_released`, in install.sh, builds it.
 RELEASED_AGENT = CACHE / "released-agent/bootseal-agent"
+# A fault's action: Key Vault's answer to a login that lacks the role.
+NO_ROLE = {
+    "answer": {
+        "status": 403,
+        "body": {"error": {"code": "Forbidden", "innererror": {"code": "ForbiddenByRbac"}}},
+    }
+}
 
 
 class Emulator:

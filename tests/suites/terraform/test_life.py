@@ -5,6 +5,7 @@ import signal
 from pathlib import Path
 
 import pytest
+from support.emulator import NO_ROLE
 from support.isolation import wait_for
 from support.terraform import requiring
 
@@ -73,11 +74,10 @@ def test_an_expired_seal_is_renewed_until_a_sweep_has_taken_it(project, azure):
 def test_only_the_vaults_own_answer_means_gone(project, azure):
     project.apply()
     project.env["BOOTSEAL_DEADLINE"] = "0s"
-    refusal = {"error": {"code": "Forbidden", "innererror": {"code": "ForbiddenByRbac"}}}
     for status, body in [
         (404, {}),
         (404, {"error": {"code": "NotFound"}}),
-        (403, refusal),
+        (403, NO_ROLE["answer"]["body"]),
         (503, {}),
     ]:
         answer = {"answer": {"status": status, "body": body}}

@@ -8,6 +8,7 @@ import re
 import shutil
 from pathlib import Path
 
+from support.emulator import NO_ROLE
 from support.isolation import wait_for
 from support.payloads import CANARY
 from support.terraform import PROVIDER, Project
@@ -79,6 +80,19 @@ def test_under_one_version_neither_a_label_nor_a_new_stub_changes_the_password(p
     project.configure(GENERATED, ["random"], triggers="{ rotation = 2 }")
     project.apply()
     assert project.stub() != stub and project.fetched() == payload
+
+
+def test_a_payload_that_cannot_be_carried_over_stops_the_apply_and_names_the_way_on(project):
+    with_a_password(project, payload_version="1")
+    project.apply()
+    stub, payload = project.stub(), project.fetched()
+    project.env["BOOTSEAL_DEADLINE"] = "0s"
+    project.configure(GENERATED, ["random"], triggers="{ rotation = 2 }")
+    project.run("plan", "-out=it.plan")
+    project.azure.configure(faults=[{"service": "vault", "method": "GET", "action": NO_ROLE}])
+    assert "raise payload_version" in " ".join(project.run("apply", "it.plan", code=1).split())
+    project.azure.configure(faults=[])
+    assert (project.stub(), project.fetched()) == (stub, payload)
 
 
 def test_without_a_version_a_password_that_differs_between_plan_and_apply_works(project):
