@@ -8,7 +8,7 @@ import time
 import pytest
 from ca.company import INTERMEDIATE, certificates, expiry, public_key, shown, verify
 from ca.signing import start_signer, stop_signer
-from ca.tenant import STEMS
+from ca.tenant import PKI, STEMS
 from rig.api import Refused
 from rig.plane import CHART
 from rig.providers import CONTROL_PLANE, payload
@@ -157,7 +157,7 @@ def test_what_breaks_the_companys_constraints_is_never_published(tenant, company
 
 
 def test_an_intermediate_is_not_ready_while_pods_would_get_it_without_its_root(tenant, company):
-    alone = [{"name": "root-ca-file", "value": "/etc/kubernetes/pki/ca.crt"}]
+    alone = [{"name": "root-ca-file", "value": f"{PKI}/ca.crt"}]
     spec = configured(controllerManager={"extraArgs": alone})
     tenant.patch("KubeadmControlPlane", "cp", {"spec": spec})
     tenant.switch_on("cluster", until=None)

@@ -90,7 +90,7 @@ def test_a_payload_that_cannot_be_carried_over_stops_the_apply_and_names_the_way
     project.configure(GENERATED, ["random"], triggers="{ rotation = 2 }")
     project.run("plan", "-out=it.plan")
     project.azure.configure(faults=[{"service": "vault", "method": "GET", "action": NO_ROLE}])
-    assert "raise payload_version" in " ".join(project.run("apply", "it.plan", code=1).split())
+    assert "raise payload_version" in project.run("apply", "it.plan", code=1)
     project.azure.configure(faults=[])
     assert (project.stub(), project.fetched()) == (stub, payload)
 
